@@ -1,0 +1,1 @@
+"""The recipes, installed as `sra_ffcv.pipelines`."""

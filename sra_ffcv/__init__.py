@@ -1,0 +1,1 @@
+"""Sample-aware RandAugment for FFCV."""

@@ -1,0 +1,4 @@
+from sra_ffcv.cli import main
+
+if __name__ == "__main__":
+    main()

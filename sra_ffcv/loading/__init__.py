@@ -1,0 +1,1 @@
+"""Epoch order, prefetching and the loaders built on them."""

@@ -1,0 +1,1 @@
+"""FFCV operations and decoders: thin adapters over the policies and kernels."""

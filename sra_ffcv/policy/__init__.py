@@ -1,0 +1,1 @@
+"""What is done to each sample: operators, ranges, magnitudes and keyed random draws."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real data sets that CONTRIBUTING.md describes. Tests that need it skip without it."""
+    folder = os.environ.get("SRA_FFCV_TEST_DATA")
+    if not folder:
+        pytest.skip("SRA_FFCV_TEST_DATA is not set")
+    return Path(folder)
