@@ -39,8 +39,9 @@ _CIFAR = {
 
 def _register(name: str, network: type[nn.Module], size: dict[str, int]) -> None:
     def build(pretrained: bool = False, **settings: Any) -> nn.Module:
+        settings = {**size, **settings}
         settings["pretrained_cfg"] = settings.get("pretrained_cfg") or dict(_CIFAR, architecture=name)
-        return build_model_with_cfg(network, name, pretrained, **(size | settings))
+        return build_model_with_cfg(network, name, pretrained, **settings)
 
     build.__name__ = name
     register_model(build)
