@@ -1,0 +1,42 @@
+"""The flags of every command that takes a recipe. They are the recipe's own fields."""
+
+import argparse
+from typing import Any
+
+from sra_ffcv.training.recipe import SECTIONS, Recipe
+from sra_ffcv.training.recipe_files import VARIANTS, load_recipe, names, parse_value
+
+
+def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--variant",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help=f"lay a YAML file or one of these over the recipe; may repeat: {', '.join(names(VARIANTS))}",
+    )
+    for section in SECTIONS:
+        group = parser.add_argument_group(section.__doc__)
+        add_flags(group, *section.model_fields)
+
+
+def add_flags(parser: argparse._ActionsContainer, *keys: str) -> None:
+    for key in keys:
+        field = Recipe.model_fields[key]
+        is_switch = field.annotation in (bool, bool | None)
+        kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if is_switch else {"metavar": "X"}
+        flag = "--" + key.replace("_", "-")
+        parser.add_argument(flag, default=argparse.SUPPRESS, help=field.description, **kind)
+
+
+def overrides(args: argparse.Namespace) -> dict[str, Any]:
+    """The recipe's keys that were given as flags."""
+    return {
+        key: parse_value(key, value) if isinstance(value, str) else value
+        for key, value in vars(args).items()
+        if key in Recipe.model_fields
+    }
+
+
+def recipe_from(args: argparse.Namespace) -> Recipe:
+    return load_recipe(args.recipe, variant=args.variant, **overrides(args))
