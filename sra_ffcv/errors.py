@@ -1,7 +1,9 @@
 """The errors that users can cure. The command line prints them without a traceback."""
 
 import importlib
-from numbers import Integral
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
 from types import ModuleType
 
 
@@ -22,6 +24,21 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def real_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
+    """Return `value` as a finite float within the bounds, or refuse it by name."""
+    if not isinstance(value, Real) or not math.isfinite(value) or not least <= float(value) <= most:
+        bounds = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
+        raise InputError(f"{name} must be a number{bounds if least > -math.inf else ''}, not {value!r}")
+    return float(value)
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> str:
+    """Return `value` if it is among the choices, or refuse it with a list of them."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"unknown {name} {value!r}. The choices are {', '.join(choices)}")
+    return value
 
 
 def require(module: str, extra: str) -> ModuleType:
