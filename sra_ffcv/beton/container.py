@@ -20,9 +20,8 @@ PAGE_SIZE = 8 << 20
 _ROW = struct.Struct("<BHHQ3xq")  # mode, width, height, pointer, label
 ALLOCATION = struct.Struct("<QQQ")  # sample, pointer, size
 
-# FFCV ignores the arguments of an image field. Ours hold a mark, the id that the sidecar must repeat, and
-# the size that images were shrunk to, so that the last two stay with the beton wherever it is copied.
-_STAMP = struct.Struct("<8s16sI")
+# FFCV ignores the arguments of an image field. Ours hold a mark and a Stamp, which so stays with the beton.
+_STAMP = struct.Struct("<8s16sI16s")
 _MARK = b"sra-ffcv"
 
 
@@ -33,14 +32,35 @@ class Stored(NamedTuple):
     width: int
     height: int
     data: bytes
-    checksum: int
+    crc: int
     shrunk: bool
 
 
-def read_stamp(arguments: np.ndarray) -> tuple[str | None, int | None]:
-    """The id of a beton and the size that its images were shrunk to. Stock FFCV records neither."""
-    mark, beton_id, max_side = _STAMP.unpack_from(arguments.tobytes())
-    return (beton_id.hex(), max_side or None) if mark == _MARK else (None, None)
+class Stamp(NamedTuple):
+    """The id that the sidecar must repeat, the size that images were shrunk to, and the samples' checksum."""
+
+    beton_id: str | None = None
+    max_side: int | None = None
+    checksum: bytes | None = None
+
+
+def read_stamp(arguments: np.ndarray) -> Stamp:
+    """Stock FFCV's files give an empty stamp."""
+    mark, beton_id, max_side, checksum = _STAMP.unpack_from(arguments.tobytes())
+    return Stamp(beton_id.hex(), max_side or None, checksum) if mark == _MARK else Stamp()
+
+
+class Checksum:
+    """Covers every sample's bytes and label, in order. Workers supply the CRC-32 of the bytes."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add(self, crc: int, label: int) -> None:
+        self._hash.update(struct.pack("<Iq", crc, label))
+
+    def value(self) -> bytes:
+        return self._hash.digest()[:16]
 
 
 class Container:
@@ -50,7 +70,7 @@ class Container:
         self._file = file
         self._page_size = PAGE_SIZE
         self._rows, self._allocations = bytearray(), bytearray()
-        self._content = hashlib.sha256()
+        self._checksum = Checksum()
         self._end = file.seek(HEADER.size + 2 * FIELD.size + capacity * _ROW.size)
         self.samples = 0
 
@@ -65,20 +85,23 @@ class Container:
         self._file.write(image.data)
         self._rows += _ROW.pack(image.mode, image.width, image.height, self._end, label)
         self._allocations += ALLOCATION.pack(self.samples, self._end, size)
-        self._content.update(image.checksum.to_bytes(4, "little"))
+        self._checksum.add(image.crc, label)
         self._end += size
         self.samples += 1
 
     def finish(self, described_by: Sequence[Sequence[str]], shrunk_to: int | None) -> str:
         """Write the tables and return the id, which covers the samples and the lists that describe them."""
-        self._content.update(self._rows)
+        checksum = self._checksum.value()
+        content = hashlib.sha256(checksum + self._rows)
         for texts in described_by:
-            self._content.update("\0".join(texts).encode(errors="surrogatepass"))
-        beton_id = self._content.digest()[:16]
+            content.update("\0".join(texts).encode(errors="surrogatepass"))
+        beton_id = content.digest()[:16]
         self._file.write(self._allocations)
         self._file.seek(0)
         self._file.write(HEADER.pack(VERSION, 2, self._page_size, self.samples, self._end))
-        self._file.write(FIELD.pack(IMAGE_FIELD, b"image", _STAMP.pack(_MARK, beton_id, shrunk_to or 0)))
+        self._file.write(
+            FIELD.pack(IMAGE_FIELD, b"image", _STAMP.pack(_MARK, beton_id, shrunk_to or 0, checksum))
+        )
         self._file.write(FIELD.pack(INT_FIELD, b"label", b""))
         self._file.write(self._rows)
         return beton_id.hex()

@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from sra_ffcv.beton.blob import Blob
-from sra_ffcv.beton.pixels import pillow_settings
 from sra_ffcv.beton.pool import Sample, ordered_map
 from sra_ffcv.beton.storage import Source
 from sra_ffcv.errors import InputError
@@ -38,11 +37,8 @@ class Indexable:
     def samples(self, order: np.ndarray, threads: int) -> Generator[Sample, None, None]:
         # One thread is the default: a data set that shares a file handle or a buffer between samples
         # would give wrong images on several, and nothing could tell.
-        with pillow_settings():
-            indices = order.tolist()
-            yield from (
-                map(self._sample, indices) if threads == 1 else ordered_map(self._sample, indices, threads)
-            )
+        indices = order.tolist()
+        yield from map(self._sample, indices) if threads == 1 else ordered_map(self._sample, indices, threads)
 
     def _sample(self, index: int) -> Sample:
         name = str(index)

@@ -71,8 +71,7 @@ def store_in_order(
         return chunk, _ask(processes[thread], storage, chunk)
 
     try:
-        with pillow_settings():
-            yield from ordered_map(work, _chunks(samples), workers)
+        yield from ordered_map(work, _chunks(samples), workers)
     finally:
         for process in processes.values():
             process.kill()

@@ -45,10 +45,11 @@ class Staging:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._lock:
             self._carry_out_plan()
-        shutil.rmtree(self._area, ignore_errors=True)
-        if self._made_folder:
+            shutil.rmtree(self._area, ignore_errors=True)
+        # NFS keeps the area while the lock is open. Neither folder goes unless it is empty.
+        for folder in (self._area, self.folder) if self._made_folder else (self._area,):
             with contextlib.suppress(OSError):
-                self.folder.rmdir()  # only if it is still empty
+                folder.rmdir()
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise OSError(error.errno, f"{error.strerror} in {self.folder}. Nothing was replaced") from None
 

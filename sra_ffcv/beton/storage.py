@@ -10,7 +10,7 @@ from PIL import Image
 from sra_ffcv.beton import pixels
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.container import JPEG, PAGE_SIZE, RAW, Stored
-from sra_ffcv.errors import InputError, whole_number
+from sra_ffcv.errors import InputError, one_of, whole_number
 from sra_ffcv.kernels import turbojpeg
 
 MODES = ("auto", "jpeg", "original", "raw")
@@ -30,8 +30,7 @@ class Storage:
     exif_rotation: bool = True
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise InputError(f"storage must be one of {', '.join(MODES)}, not {self.mode!r}")
+        one_of("storage", self.mode, MODES)
         if self.max_side is not None:
             object.__setattr__(self, "max_side", whole_number("max_side", self.max_side))
         object.__setattr__(self, "quality", whole_number("quality", self.quality))
@@ -85,7 +84,7 @@ class Storage:
 
     def _store_plain_jpeg(self, data: bytes, drafted: tuple[int, int]) -> Stored | None:
         """The common case, without Pillow's copies. None if the strict decoder does not accept the file."""
-        if (size := _huffman_frame_size(data)) is None:
+        if (size := jpeg_size(data)) is None:
             return None
         width, height = size
         try:
@@ -136,11 +135,11 @@ def _encode_jpeg(array: np.ndarray, quality: int, full_colour: bool) -> bytes:
     return data.tobytes()
 
 
-def _huffman_frame_size(data: bytes) -> tuple[int, int] | None:
+def jpeg_size(data: bytes) -> tuple[int, int] | None:
     """Width and height of an 8-bit baseline or progressive Huffman JPEG, and None for any other kind."""
     at = 2
     while at + 9 <= len(data) and data[at] == 0xFF:
         if data[at + 1] in (0xC0, 0xC1, 0xC2) and data[at + 4] == 8:
             return int.from_bytes(data[at + 7 : at + 9]), int.from_bytes(data[at + 5 : at + 7])
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+        at += 1 if data[at + 1] == 0xFF else 2 + int.from_bytes(data[at + 2 : at + 4])
     return None

@@ -12,7 +12,7 @@ import numpy as np
 from sra_ffcv.beton import sidecar
 from sra_ffcv.beton.container import JPEG, Container
 from sra_ffcv.beton.indexable import Indexable
-from sra_ffcv.beton.pixels import is_published_unrotated
+from sra_ffcv.beton.pixels import is_published_unrotated, pillow_settings
 from sra_ffcv.beton.pool import Sample, store_in_order
 from sra_ffcv.beton.progress import bar, counted, printable
 from sra_ffcv.beton.staging import Staging
@@ -29,6 +29,7 @@ class Written:
     samples: int = 0
     jpeg: int = 0
     shrunk: int = 0
+    labels: set[int] = dataclasses.field(default_factory=set, repr=False)
     skipped: list[tuple[str, str]] = dataclasses.field(default_factory=list)
 
 
@@ -64,7 +65,8 @@ def write_beton(
         exif_rotation = not is_published_unrotated(source.classes or ())
     settings = Storage(storage, max_side, quality, bool(exif_rotation))
     workers = worker_count(workers)
-    order = shuffled(source.count, seed) if shuffle else np.arange(source.count)
+    random = np.random.default_rng(whole_number("seed", seed, least=0))
+    order = random.permutation(source.count) if shuffle else np.arange(source.count)
     with Staging(path.parent, path.name) as staging:
         staging.check_replaceable([path], overwrite, "overwrite=True")
         writer = DraftWriter(staging, source.classes, workers, skip_unreadable, progress)
@@ -77,10 +79,6 @@ def write_beton(
 
 def worker_count(workers: int | None) -> int:
     return available_cores() if workers is None else whole_number("workers", workers)
-
-
-def shuffled(count: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(whole_number("seed", seed, least=0)).permutation(count)
 
 
 @dataclasses.dataclass
@@ -98,8 +96,8 @@ class DraftWriter:
         written = Written(path)
         self.written.append(written)
         names: list[str] = []
-        labels: set[int] = set()
         with (
+            pillow_settings(),
             self.staging.draft(path).open("wb", buffering=1 << 20) as file,
             contextlib.closing(store_in_order(samples, count, storage, self.workers)) as chunks,
             bar(path.name, self.progress, total=count, unit=" images") as shown,
@@ -115,12 +113,12 @@ class DraftWriter:
                     elif not doomed:
                         container.append(image, label)
                         names.append(name)
-                        labels.add(label)
+                        written.labels.add(label)
                         written.jpeg += image.mode == JPEG
                         written.shrunk += image.shrunk
                 shown.update(len(chunk))
             written.samples, written.skipped = container.samples, sorted(written.skipped)
-            classes = self.classes or [str(label) for label in range(max(labels, default=0) + 1)]
+            classes = self.classes or [str(label) for label in range(max(written.labels, default=0) + 1)]
             beton_id = container.finish([classes, names], storage.max_side if written.shrunk else None)
         head = {
             "beton_id": beton_id,

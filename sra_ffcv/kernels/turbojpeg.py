@@ -41,3 +41,10 @@ def decode(data: bytes, height: int, width: int) -> np.ndarray:
     finally:
         lib.tjDestroy(handle)
     return pixels
+
+
+@functools.cache
+def addresses() -> tuple[int, ...]:
+    """The C functions that create a decoder, read a header, decode, and destroy a decoder."""
+    names = "tjInitDecompress", "tjDecompressHeader3", "tjDecompress2", "tjDestroy"
+    return tuple(ctypes.cast(getattr(library(), name), ctypes.c_void_p).value or 0 for name in names)

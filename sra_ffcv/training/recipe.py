@@ -72,8 +72,8 @@ class Data(_Section):
     flip: bool = _key(True, "mirror half of the images")
     cutout: Whole = _key(0, "the side of Cutout's square, applied last")
     val_crop: Part = _key(0.875, "validation resizes the short side to resolution / val_crop")
-    mean: Means | None = _key(None, "R,G,B; by default the pretrained model's, else ImageNet's")
-    std: Deviations | None = _key(None, "R,G,B; by default the pretrained model's, else ImageNet's")
+    mean: Means | None = _key(None, "R,G,B; by default what timm gives for the model")
+    std: Deviations | None = _key(None, "R,G,B; by default what timm gives for the model")
     holdout: Rate = _key(0.0, "validate on this part of the training set, and not on val.beton")
     subset: Part = _key(1.0, "train on this part of the training set")
 
@@ -90,7 +90,7 @@ class Augmentation(_Section):
     final_magnitude: Magnitude | None = _key(None, "magnitude moves linearly to this by the last epoch")
     own_magnitudes: dict[str, Strength] = _key({}, "magnitudes of single operators, as '{Rotate: 0.9}'")
     noise: Amount = _key(0.0, "the deviation of normal noise on the magnitude")
-    bins: Count | None = _key(None, "round magnitudes to this many levels")
+    bins: Count | None = _key(None, "draw magnitudes from this many evenly spaced levels")
     chance: Fraction = _key(1.0, "the chance that a drawn operator is applied")
     operators: Names | dict[str, Amount] | None = _key(
         None, "names, or weights as '{Rotate: 2, Color: 1}'; by default the paper's 14"

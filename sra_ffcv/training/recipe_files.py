@@ -3,22 +3,29 @@
 import difflib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
-from sra_ffcv import pipelines
 from sra_ffcv.errors import InputError
 from sra_ffcv.training.recipe import Recipe
 
-RECIPES = Path(pipelines.__file__).parent
+RECIPES = Path(str(resources.files("sra_ffcv.pipelines")))
 VARIANTS = RECIPES / "variants"
 
 
 def names(folder: Path = RECIPES) -> list[str]:
     return sorted(path.stem for path in folder.glob("*.yaml"))
+
+
+def summaries(folder: Path) -> dict[str, str]:
+    """Each file's first line, which says what it is."""
+    return {
+        name: (folder / f"{name}.yaml").read_text().splitlines()[0].lstrip("# ") for name in names(folder)
+    }
 
 
 def load_recipe(
@@ -29,8 +36,8 @@ def load_recipe(
     files = [_find(source, RECIPES, "recipe"), *(_find(name, VARIANTS, "variant") for name in variants)]
     recipe = Recipe()
     for where, layer in (layer for file in files for layer in _layers(file)):
-        recipe = _lay(recipe, layer, f"{where}: ")
-    return _lay(recipe, overrides, "")
+        recipe = override(recipe, layer, f"{where}: ")
+    return override(recipe, overrides)
 
 
 def parse_value(key: str, text: str) -> Any:
@@ -40,7 +47,7 @@ def parse_value(key: str, text: str) -> Any:
     return _parse(text, key) if text.lstrip().startswith(("[", "{")) else text
 
 
-def _lay(below: Recipe, layer: Mapping[str, Any], where: str) -> Recipe:
+def override(below: Recipe, layer: Mapping[str, Any], where: str = "") -> Recipe:
     """Apply one layer. Settings that depend on its keys follow, unless it gives them too."""
     given_way: dict[str, Any] = {"warmup_epochs": 0}  # for now: the new length is not known yet
     if "epsilon" in layer:

@@ -122,4 +122,4 @@ def _parse(text: bytes, path: Path) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
         if isinstance(content := json.loads(text), dict):
             return content
-    raise InputError(f"{path} is damaged. Run the training command again to rewrite it")
+    raise InputError(f"{path} is damaged: it is not the JSON that training wrote")

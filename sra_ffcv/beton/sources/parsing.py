@@ -1,0 +1,29 @@
+"""Turns the errors of other people's parsers into one line that names the file."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from sra_ffcv.beton.blob import Blob
+from sra_ffcv.beton.progress import printable
+from sra_ffcv.errors import InputError
+
+
+@contextlib.contextmanager
+def parsing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # On a damaged file, parsers raise errors of any type.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        cause = f"{type(error).__name__}: {' '.join(str(error).split()):.160}"
+        raise InputError(printable(f"{name} is truncated or damaged ({cause}). Download it again")) from None
+
+
+def load_mat(blob: Blob, **settings: Any) -> dict[str, Any]:
+    import scipy.io  # It takes longer to import than a small conversion does.
+
+    with blob.open() as file:
+        return scipy.io.loadmat(file, **settings)

@@ -1,0 +1,142 @@
+"""The vector instructions that decoding and resizing add to `vector`.
+
+A "lane group" is 16 bytes of a vector. Every instruction set moves bytes within one in a single step, so the
+kernels are laid out to stay within them. LLVM does not find x86's packs and paired products from generic code
+reliably, so those are named here, each beside the generic form that other processors get.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from sra_ffcv.kernels.vector import Vector, i16, i32, i64, shuffle, u8
+
+_X86 = (("+avx512bw", 64, "avx512.{}.512"), ("+avx2", 32, "avx2.{}"))
+
+
+def _joined(b: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffle(b, x, y, range(2 * x.type.count)) for x, y in pairs]
+    return parts[0]
+
+
+def _pieces(b: Any, vector: Any, count: int) -> list[Any]:
+    lanes = vector.type.count // count
+    return [shuffle(b, vector, vector, range(at * lanes, (at + 1) * lanes)) for at in range(count)]
+
+
+def _native(context: Any, b: Any, names: tuple[str, str], result: Vector, args: Any) -> Any:
+    """An x86 instruction, by its AVX-512 and AVX2 names, on each register of the arguments. Else None."""
+    features = context.codegen().magic_tuple()[2].split(",")
+    size = result.lanes * result.dtype.bitwidth // 8
+    for (feature, width, pattern), name in zip(_X86, names, strict=True):
+        if feature in features and size >= width:
+            registers = list(zip(*(_pieces(b, arg, size // width) for arg in args), strict=True))
+            returns = Vector(result.dtype, result.lanes * width // size).llvm
+            kind = ir.FunctionType(returns, [value.type for value in registers[0]])
+            function = cgutils.get_or_insert_function(b.module, kind, "llvm.x86." + pattern.format(name))
+            return _joined(b, [b.call(function, values) for values in registers])
+    return None
+
+
+@intrinsic
+def multiply_pairs(typing: Any, first: Any, second: Any) -> Any:
+    """first[2 i] * second[2 i] + first[2 i + 1] * second[2 i + 1], from int16 to int32."""
+    result, wide = Vector(i32, first.lanes // 2), Vector(i32, first.lanes).llvm
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        if (sums := _native(context, b, ("pmaddw.d", "pmadd.wd"), result, args)) is not None:
+            return sums
+        products = b.mul(b.sext(args[0], wide), b.sext(args[1], wide))
+        return b.add(*(shuffle(b, products, products, range(odd, first.lanes, 2)) for odd in (0, 1)))
+
+    return result(first, first), emit
+
+
+@intrinsic
+def pack(typing: Any, first: Any, second: Any) -> Any:
+    """Clamp int32 to int16, or int16 to uint8. Each lane group gets first's values, then second's."""
+    dtype, name, low, high = (
+        (i16, "packssdw", -32768, 32767) if first.dtype == i32 else (u8, "packuswb", 0, 255)
+    )
+    lanes, group = first.lanes, 128 // first.dtype.bitwidth
+    result = Vector(dtype, 2 * lanes)
+    order = [
+        at + side + lane for at in range(0, lanes, group) for side in (0, lanes) for lane in range(group)
+    ]
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        if (packed := _native(context, b, (name, name), result, args)) is not None:
+            return packed
+        values = shuffle(b, *args, order)
+        for sign, limit in (">", low), ("<", high):
+            limits = values.type([limit] * result.lanes)
+            values = b.select(b.icmp_signed(sign, values, limits), values, limits)
+        return b.trunc(values, result.llvm)
+
+    return result(first, first), emit
+
+
+def rearrangement(order: Iterable[int | None], period: int | None = None) -> Callable[..., Any]:
+    """Make a function whose result has the lanes `order` of its argument, where None gives zero.
+
+    With `period`, the same is done to each run of that many lanes.
+    """
+    order = list(order)
+
+    @intrinsic
+    def rearrange(typing: Any, vector: Any) -> Any:
+        starts = range(0, vector.lanes, period or vector.lanes)
+        lanes = [vector.lanes if lane is None else start + lane for start in starts for lane in order]
+        result = Vector(vector.dtype, len(lanes))
+        return result(vector), lambda c, b, _, args: shuffle(b, args[0], vector.llvm(None), lanes)
+
+    return rearrange
+
+
+@intrinsic
+def interleave(typing: Any, first: Any, second: Any) -> Any:
+    """Alternate two vectors' lanes: from the front half of each lane group, and from the back half."""
+    lanes, group = first.lanes, 128 // first.dtype.bitwidth
+    front = [at + lane // 2 + lane % 2 * lanes for at in range(0, lanes, group) for lane in range(group)]
+    result = types.UniTuple(first, 2)
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        halves = [shuffle(b, *args, (lane + start for lane in front)) for start in (0, group // 2)]
+        return context.make_tuple(b, result, halves)
+
+    return result(first, first), emit
+
+
+@intrinsic
+def load_groups(typing: Any, addresses: Any, offset: Any) -> Any:
+    """One lane group from `offset` bytes past each address, as uint8."""
+    group = Vector(u8, 16).llvm.as_pointer()
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        starts = cgutils.unpack_tuple(b, args[0])
+        return _joined(b, [b.load(b.inttoptr(b.add(at, args[1]), group), align=1) for at in starts])
+
+    return Vector(u8, 16 * len(addresses))(addresses, i64), emit
+
+
+@intrinsic
+def store_groups(typing: Any, address: Any, stride: Any, vector: Any) -> Any:
+    """Store each lane group `stride` bytes past the one before."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> None:
+        for index, group in enumerate(_pieces(b, args[2], vector.lanes * vector.dtype.bitwidth // 128)):
+            at = b.add(args[0], b.mul(args[1], cgutils.intp_t(index)))
+            b.store(group, b.inttoptr(at, group.type.as_pointer()), align=1)
+
+    return types.void(i64, i64, vector), emit
+
+
+@intrinsic
+def reciprocal(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda c, b, _, args: b.fdiv(vector.llvm([1.0] * vector.lanes), args[0])

@@ -1,0 +1,46 @@
+"""Reading a beton that does not fit in memory."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from sra_ffcv.beton.reader import Beton
+from sra_ffcv.loading.plan import WINDOW_PAGES
+
+_REQUEST = 128 << 10  # Linux cuts a longer request down to the device's read-ahead size.
+
+
+def page_numbers(beton: Beton) -> np.ndarray:
+    return (beton.images["data_ptr"] // beton.reader.page_size).astype(np.int32)
+
+
+def fits_in_memory(beton: Beton, samples: np.ndarray) -> bool:
+    return int(beton.sizes[samples].sum()) < 0.8 * memory_limit()
+
+
+def memory_limit() -> int:
+    """The machine's memory, or less under SLURM or in a container, whose limit counts cached files too."""
+    group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
+    files = (Path("/sys/fs/cgroup", folder, "memory.max") for folder in (group, *group.parents))
+    limits = [file.read_text().strip() for file in files if file.is_file()]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+class ReadAhead:
+    """Has the kernel read a rank's pages one window before they are needed, at an even pace."""
+
+    def __init__(self, beton: Beton, descriptor: int, samples: np.ndarray) -> None:
+        pages, first_use = np.unique(page_numbers(beton)[samples], return_index=True)
+        self._pages = pages[first_use.argsort()].tolist()
+        self._descriptor, self._page_size = descriptor, int(beton.reader.page_size)
+        self._samples, self._seen, self._requested = len(samples), 0, 0
+
+    def advance(self, samples: int) -> None:
+        self._seen += samples
+        wanted = len(self._pages) * self._seen // self._samples + WINDOW_PAGES
+        for page in self._pages[self._requested : wanted]:
+            for offset in range(page * self._page_size, (page + 1) * self._page_size, _REQUEST):
+                os.posix_fadvise(self._descriptor, offset, _REQUEST, os.POSIX_FADV_WILLNEED)
+        self._requested = wanted

@@ -1,0 +1,64 @@
+"""The scoring pass: step 2 of Algorithm 1."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from sra_ffcv.errors import InputError
+
+Score = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+@dataclasses.dataclass
+class Scorer:
+    """Scores crops in training mode and without gradients, as the paper's authors do."""
+
+    model: nn.Module
+    score: Score
+    autocast: torch.dtype | None
+    highest_label: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, nn.Module):
+            raise InputError(f"model must be a torch.nn.Module, not {type(self.model).__name__}")
+        if self.autocast not in (None, torch.bfloat16, torch.float16):
+            raise InputError(f"autocast must be torch.bfloat16, torch.float16 or None, not {self.autocast!r}")
+        # A pass through DDP broadcasts buffers, and without gradients makes the next pass skip that.
+        if isinstance(wrapper := getattr(self.model, "_orig_mod", self.model), DistributedDataParallel):
+            self.model = wrapper.module
+        # timm's models state their classes, so the first exploration step need not trip over a label.
+        if isinstance(classes := getattr(self.model, "num_classes", None), int) and classes:
+            self._check_classes(classes)
+
+    def _check_classes(self, classes: int) -> None:
+        if self.highest_label >= classes:
+            raise InputError(f"the data has label {self.highest_label}, outside the model's {classes} classes")
+
+    def __call__(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        # Inside a caller's autocast, weights cached here without gradients would be reused for training.
+        precision = torch.autocast(
+            images.device.type, self.autocast, enabled=self.autocast is not None, cache_enabled=False
+        )
+        with torch.no_grad():
+            with _training_mode(self.model), precision:
+                output = self.model(images)
+            logits = output if isinstance(output, torch.Tensor) else output[0]
+            self._check_classes(logits.shape[-1])
+            return torch.as_tensor(self.score(logits, labels)).float()
+
+
+@contextlib.contextmanager
+def _training_mode(model: nn.Module) -> Iterator[None]:
+    """A model that is training is left alone, so that layers frozen on purpose stay frozen."""
+    modes = [] if model.training else [(module, module.training) for module in model.modules()]
+    if modes:
+        model.train()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
