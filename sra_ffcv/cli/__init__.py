@@ -16,6 +16,7 @@ COMMANDS = {
     "inspect": "describe and check a beton file",
     "train": "train a model from a recipe, or continue its run",
     "evaluate": "measure a run or a pretrained model on validation data",
+    "sweep": "train a grid of settings over seeds, and print their table",
     "report": "write one HTML page about one or more runs",
     "bench": "find where training time goes on this machine",
     "preview": "draw a grid of augmented images",

@@ -1,0 +1,1 @@
+"""A grid of settings, trained over seeds and shown as a table."""
