@@ -7,8 +7,10 @@ crop: padded
 padding: 1
 flip: false
 val_crop: 1
-epochs: 20
+val_interpolation: bicubic
+epochs: 12
 warmup_epochs: 1
 batch_size: 32
 lr: 0.1
 weight_decay: 5.0e-4
+device: cpu

@@ -7,6 +7,7 @@ dropout: 0.4
 drop_path: 0.2
 resolution: 456
 val_crop: 0.9344 # 456 of 488
+val_interpolation: bicubic
 magnitude: 1.7 # M = 17
 epochs: 350
 micro_batch: 16 # 256 replicas

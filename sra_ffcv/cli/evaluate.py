@@ -11,7 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a run's folder, or a pretrained timm model's name")
     parser.add_argument("--data", help="a beton, or a folder with val.beton; by default the run's own")
     parser.add_argument("--json", action="store_true", help="print the figures as one line of JSON")
-    add_flags(parser, "resolution", "val_crop", "micro_batch", "device", "precision", "threads")
+    add_flags(parser, "resolution", "val_crop", "val_interpolation")
+    add_flags(parser, "micro_batch", "device", "precision", "threads")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -111,6 +111,7 @@ def training_loader(recipe: Recipe, data: Data, step: Step) -> DualLoader:
         seed=recipe.seed,
         update_size=recipe.batch_size,
         indices=data.train_indices,
+        order=recipe.order,
         crop="pad" if recipe.crop == "padded" else "resized",
         padding=recipe.padding,
         flip=recipe.flip,

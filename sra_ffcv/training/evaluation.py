@@ -1,5 +1,6 @@
 """Measures a run's model, or a pretrained one of timm's, on validation data."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -61,8 +62,13 @@ def _published_recipe(name: str) -> Recipe:
         raise InputError(f"{name} is not the folder of a run, and {error}") from None
     if config is None or not config.has_weights:
         raise InputError(f"timm lists no pretrained weights for {name}")
-    settings = {"resolution": config.input_size[-1], "val_crop": min(config.crop_pct, 1), "batch_size": 64}
-    return override(Recipe(), {"model": name, "pretrained": True, **settings})
+    side = config.input_size[-1]
+    settings = {
+        "resolution": side,
+        "val_crop": min(side / math.floor(side / config.crop_pct), 1),  # timm rounds the resize down.
+        "val_interpolation": "bilinear" if config.interpolation == "bilinear" else "bicubic",
+    }
+    return override(Recipe(), {"model": name, "pretrained": True, "micro_batch": 64, **settings})
 
 
 def _validation_data(data: str | os.PathLike[str], run: RunFolder | None) -> tuple[Beton, np.ndarray | None]:

@@ -12,7 +12,8 @@ import torch
 
 from sra_ffcv.beton.progress import bar, counted
 from sra_ffcv.errors import InputError
-from sra_ffcv.training.data import Data, open_data, training_loader, validation_loader
+from sra_ffcv.training.data import open_data, training_loader, validation_loader
+from sra_ffcv.training.footprint import check_fits
 from sra_ffcv.training.models import create_model
 from sra_ffcv.training.ranks import Ranks, join
 from sra_ffcv.training.recipe import Recipe
@@ -41,8 +42,8 @@ def train(
 
     On SIGTERM, SIGUSR1 or Ctrl-C it writes a checkpoint and raises `Stopped`.
     """
-    data = open_data(recipe, data_dir)
-    with join(recipe) as ranks, Record(RunFolder(run_dir), recipe, data) as record:
+    stop = StopRequest()
+    with join(recipe) as ranks, Record(RunFolder(run_dir), recipe, open_data(recipe, data_dir)) as record:
         if changes := record.differences(ranks.on_first(lambda: record.identity)):
             raise InputError(f"rank {ranks.rank} was started differently from rank 0, where {changes}")
         checkpoint = ranks.on_first(record.open)
@@ -50,17 +51,18 @@ def train(
             ranks.say(f"The run in {record.folder.path} is already finished.")
             return checkpoint["history"]
         try:
-            return Training(recipe, data, ranks, record).run(checkpoint)
+            return Training(record, ranks, stop).run(checkpoint)
         except torch.OutOfMemoryError:
             raise InputError("the GPU is out of memory. A lower --micro-batch keeps the batch size") from None
 
 
 class Training:
-    def __init__(self, recipe: Recipe, data: Data, ranks: Ranks, record: Record) -> None:
-        self.recipe, self.data, self.ranks, self.record = recipe, data, ranks, record
+    def __init__(self, record: Record, ranks: Ranks, stop: StopRequest) -> None:
+        self.recipe, self.data = record.recipe, record.data
+        self.record, self.ranks, self.stop = record, ranks, stop
         self.history: list[dict[str, Any]] = []
         self.scores: dict[str, torch.Tensor] | None = None
-        self.tally = Tally(len(data.train), ranks)
+        self.tally = Tally(len(self.data.train), ranks)
 
     def run(self, checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
         recipe, data, ranks = self.recipe, self.data, self.ranks
@@ -69,8 +71,9 @@ class Training:
         with (
             training_loader(recipe, data, self.step) as self.loader,
             validation_loader(recipe, data.val, data.val_indices, model, ranks.device) as self.val_loader,
-            StopRequest() as self.stop,
+            self.stop,
         ):
+            check_fits(self.step, min(recipe.batch_size, self.loader.num_samples // 2) // ranks.size)
             ranks.on_first(lambda: self.record.begin(model, checkpoint))
             self._introduce()
             if checkpoint:
@@ -88,9 +91,8 @@ class Training:
     def _train_epoch(self) -> None:
         loader, title = self.loader, f"epoch {self.loader.epoch + 1}/{self.recipe.epochs}"
         self._reseed()
-        with bar(
-            title, self.ranks.first, total=loader.updates_per_epoch, initial=loader.updates_done, leave=False
-        ) as progress:
+        extent = {"total": loader.updates_per_epoch, "initial": loader.updates_done}
+        with bar(title, self.ranks.first, leave=False, delay=0.1, unit=" updates", **extent) as progress:
             for images, labels in loader:
                 self.tally.add(
                     self.step(images, labels, loader.batch, loader.updates_per_epoch), loader.batch
@@ -113,6 +115,7 @@ class Training:
         self.scores = fold_scores(self.scores, totals)
         self.tally = Tally(len(self.data.train), self.ranks)
         self._save(None)
+        self._count_time(training=False)
         figures = [form.format(line[name]) for name, form in SHOWN.items() if line[name] is not None]
         self.ranks.say("  ".join([f"epoch {line['epoch']}/{self.recipe.epochs}", *figures]))
 

@@ -19,7 +19,10 @@ from sra_ffcv.training.run_folder import RunFolder
 def create_model(recipe: Recipe, num_classes: int | None, starting_weights: bool = True) -> nn.Module:
     """Without `starting_weights` nothing is read or downloaded, for a caller that has weights of its own."""
     name = timm_name(recipe.model)
-    options: dict[str, Any] = {"drop_rate": recipe.dropout or None, "drop_path_rate": recipe.drop_path or None}
+    options: dict[str, Any] = {
+        "drop_rate": recipe.dropout or None,
+        "drop_path_rate": recipe.drop_path or None,
+    }
     pretrained = recipe.pretrained and starting_weights
     torch.manual_seed(recipe.seed)
     try:

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from sra_ffcv.errors import InputError
 from sra_ffcv.machine import available_cores
 from sra_ffcv.training.recipe import Recipe
+from sra_ffcv.training.stopping import Stopped
 
 T = TypeVar("T")
 
@@ -71,21 +72,39 @@ class Ranks:
 
 @contextlib.contextmanager
 def join(recipe: Recipe) -> Iterator[Ranks]:
-    """Take this rank's device and cores, and meet the other ranks."""
-    device = _device(recipe.device)
+    """Meet the other ranks, and take this one's device and cores.
+
+    Do it before anything that can fail: only ranks that have met notice a loss at once.
+    """
+    on_gpu = recipe.device != "cpu" and torch.cuda.is_available()
     torch.set_num_threads(recipe.threads or available_cores())
     starts_group = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
     if starts_group:
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
-    yield Ranks(device, dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else Ranks(device)
-    # Not after an error: NCCL's shutdown would wait for ranks that may never come.
-    if starts_group:
-        dist.destroy_process_group()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=TIMEOUT)
+    device = _own_gpu() if on_gpu or recipe.device == "cuda" else torch.device("cpu")
+    place = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else ()
+    together = False
+    try:
+        yield Ranks(device, *place)
+        together = True
+    except Stopped:
+        together = True
+        raise
+    except RuntimeError as error:
+        # gloo's errors have no type of their own.
+        if place and (isinstance(error, dist.DistError) or "gloo" in str(error)):
+            raise ConnectionError(
+                f"rank {place[0]} lost contact with another rank. The same command continues from the last "
+                f"checkpoint. ({' '.join(str(error).split())})"
+            ) from error
+        raise
+    finally:
+        # Not after an error: NCCL's shutdown would wait for ranks that may never come.
+        if starts_group and together:
+            dist.destroy_process_group()
 
 
-def _device(wanted: str) -> torch.device:
-    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
+def _own_gpu() -> torch.device:
     index, count = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
     if index >= count:
         raise InputError(f"this process needs GPU {index}, but torch sees {count} GPUs")

@@ -72,10 +72,14 @@ class Data(_Section):
     flip: bool = _key(True, "mirror half of the images")
     cutout: Whole = _key(0, "the side of Cutout's square, applied last")
     val_crop: Part = _key(0.875, "validation resizes the short side to resolution / val_crop")
+    val_interpolation: Literal["bilinear", "bicubic"] = _key("bilinear", "of validation's resize")
     mean: Means | None = _key(None, "R,G,B; by default what timm gives for the model")
     std: Deviations | None = _key(None, "R,G,B; by default what timm gives for the model")
     holdout: Rate = _key(0.0, "validate on this part of the training set, and not on val.beton")
     subset: Part = _key(1.0, "train on this part of the training set")
+    order: Literal["auto", "random", "pages"] = _key(
+        "auto", "pages shuffles within a window of the file; auto does so if the data exceeds memory"
+    )
 
 
 class Augmentation(_Section):

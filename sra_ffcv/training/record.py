@@ -20,7 +20,7 @@ class Record(contextlib.ExitStack):
 
     def __init__(self, folder: RunFolder, recipe: Recipe, data: Data) -> None:
         super().__init__()
-        self.folder, self._recipe, self._data = folder, recipe, data
+        self.folder, self.recipe, self.data = folder, recipe, data
         self._checkpoints = Checkpoints(folder.path)
         self.identity = {"recipe": recipe.model_dump(mode="json"), "fingerprints": data.fingerprints}
 
@@ -43,16 +43,16 @@ class Record(contextlib.ExitStack):
         return found
 
     def differences(self, other: dict[str, Any]) -> str:
-        changes = self._recipe.differences(other["recipe"])
-        for name, now in self._data.fingerprints.items():
+        changes = self.recipe.differences(other["recipe"])
+        for name, now in self.data.fingerprints.items():
             if (before := other["fingerprints"][name]) != now:
                 how = "had other content" if before and now else "was used" if before else "was not used"
                 changes.append(f"{name}.beton {how}")
         return "; ".join(changes)
 
     def begin(self, model: torch.nn.Module, checkpoint: dict[str, Any]) -> None:
-        data = self._data
-        mean, std = channel_statistics(self._recipe, model)
+        data = self.data
+        mean, std = channel_statistics(self.recipe, model)
         info = {
             "data": str(data.train.path.parent.absolute()),
             "fingerprints": data.fingerprints,
@@ -61,7 +61,7 @@ class Record(contextlib.ExitStack):
             "num_classes": data.num_classes,
             "classes": data.classes,
         }
-        self.folder.describe(self._recipe, info)
+        self.folder.describe(self.recipe, info)
         if checkpoint:
             self._write_results(checkpoint)
         # Points beyond the checkpoint are from an epoch that will be repeated.

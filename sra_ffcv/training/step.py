@@ -72,12 +72,8 @@ class Step:
             self.scorer, self._loss = CompiledWhenFull(model, full), CompiledWhenFull(self._loss, full)
         self._no_sync: Any = contextlib.nullcontext
         if ranks.size > 1:
-            # BatchNorm is per rank, as in the paper. torch 2.14 renamed the setting.
-            known = DistributedDataParallel.__init__.__code__.co_varnames
-            setting: Any = {
-                "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
-            }
-            self._loss = DistributedDataParallel(self._loss, gradient_as_bucket_view=True, **setting)
+            self._loss = DistributedDataParallel(self._loss, gradient_as_bucket_view=True)
+            self._loss.broadcast_buffers = False  # BatchNorm is per rank, as in the paper.
             self._no_sync = self._loss.no_sync
         self.average = ModelEmaV3(model) if recipe.average else None
 
