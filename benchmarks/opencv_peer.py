@@ -44,7 +44,9 @@ def sharpness(image, out, m):
 
 def contrast(image, out, m):
     red, green, blue, _ = cv2.mean(image)
-    cv2.addWeighted(image, 1 + 0.9 * m, image, 0, -0.9 * m * (0.299 * red + 0.587 * green + 0.114 * blue), out)
+    cv2.addWeighted(
+        image, 1 + 0.9 * m, image, 0, -0.9 * m * (0.299 * red + 0.587 * green + 0.114 * blue), out
+    )
 
 
 def solarize(image, out, m):
@@ -89,7 +91,10 @@ WAYS = {
     "Solarize": [solarize],
     "Posterize": [posterize],
     "Equalize": [per_channel(cv2.equalizeHist)],
-    "AutoContrast": [per_channel(lambda plane: cv2.normalize(plane, plane, 0, 255, cv2.NORM_MINMAX)), autocontrast],
+    "AutoContrast": [
+        per_channel(lambda plane: cv2.normalize(plane, plane, 0, 255, cv2.NORM_MINMAX)),
+        autocontrast,
+    ],
     "Identity": [lambda image, out, m: np.copyto(out, image)],
 }
 
@@ -97,7 +102,9 @@ WAYS = {
 def apply(ways, images, operators, magnitudes, out):
     """As `apply_operators`, with one function for each operator. Identity costs nothing beside another."""
     spares = np.empty((2, *images.shape[1:]), np.uint8)
-    for image, result, chosen, strengths in zip(images, out, operators.tolist(), magnitudes.tolist(), strict=True):
+    for image, result, chosen, strengths in zip(
+        images, out, operators.tolist(), magnitudes.tolist(), strict=True
+    ):
         layers = [layer for layer in zip(chosen, strengths, strict=True) if layer[0] != 13] or [(13, 0)]
         for number, (operator, magnitude) in enumerate(layers, 1):
             target = result if number == len(layers) else spares[number & 1]

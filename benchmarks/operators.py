@@ -1,4 +1,4 @@
-"""`apply_operators` against OpenCV's best calls, on one core: python benchmarks/operators.py PHOTOS [--all]"""
+"""`apply_operators` against OpenCV's best calls: python benchmarks/operators.py PHOTOS [--all]"""
 
 import argparse
 import functools
@@ -31,7 +31,9 @@ def fastest_ways(images: np.ndarray, show: bool) -> list:
         batch = images, np.full((len(images), 1), index), magnitudes, out
         candidates = {way: functools.partial(opencv_peer.apply, {index: way}, *batch) for way in ways}
         if show or len(ways) > 1:
-            seconds = interleaved({**candidates, "ours": functools.partial(apply_operators, *batch, 1)}, 3, CLOCK)
+            seconds = interleaved(
+                {**candidates, "ours": functools.partial(apply_operators, *batch, 1)}, 3, CLOCK
+            )
             ways = sorted(ways, key=seconds.get)
         if show:
             row(f"  {name}", seconds["ours"], seconds[ways[0]], len(images))
@@ -75,7 +77,11 @@ def main() -> None:
             compare(f"{side} px, batches of 1", images, ways, batch=1)
             compare(f"{side} px, flat images", np.full_like(images, 200), ways)
     if args.all:
-        compare("224 px, a batch of 1,024", images := load_photos(args.photos, 224, 224, 1024), fastest_ways(images[:64], False))
+        compare(
+            "224 px, a batch of 1,024",
+            images := load_photos(args.photos, 224, 224, 1024),
+            fastest_ways(images[:64], False),
+        )
         for height, width in (96, 96), (176, 176), (299, 299), (331, 331), (600, 600), (120, 427), (333, 75):
             images = load_photos(args.photos, height, width)
             compare(f"{height} x {width} px", images, fastest_ways(images[:64], show=False))

@@ -13,7 +13,9 @@ from PIL import Image, ImageOps
 
 
 def interleaved(
-    candidates: Mapping[str, Callable[[], object]], rounds: int = 5, clock: Callable[[], float] = time.perf_counter
+    candidates: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> dict[str, float]:
     """Each candidate's median seconds, after one run to warm up."""
     seconds: dict[str, list[float]] = {name: [] for name in candidates}
@@ -31,7 +33,9 @@ def photo_paths(folder: Path) -> list[Path]:
 
 def load_photos(folder: Path, height: int, width: int, count: int = 250) -> np.ndarray:
     """`count` centre crops, repeating the folder's pictures if it has fewer."""
-    photos = [ImageOps.fit(Image.open(path).convert("RGB"), (width, height)) for path in photo_paths(folder)[:count]]
+    photos = [
+        ImageOps.fit(Image.open(path).convert("RGB"), (width, height)) for path in photo_paths(folder)[:count]
+    ]
     return np.stack(photos)[np.arange(count) % len(photos)]
 
 
@@ -39,4 +43,6 @@ def machine(*packages: str) -> str:
     """The hardware and versions that a figure comes with."""
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = [f"{package} {importlib.metadata.version(package)}" for package in ("numba", *packages)]
-    return ", ".join([name[1] if name else platform.machine(), f"Python {platform.python_version()}", *versions])
+    return ", ".join(
+        [name[1] if name else platform.machine(), f"Python {platform.python_version()}", *versions]
+    )

@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from sra_ffcv.kernels.frame import Frame, channels_from, put, to_bytes
+from sra_ffcv.kernels.frame import Frame, channel_of_lane, last_run, put, to_bytes
 from sra_ffcv.kernels.jit import helper
 from sra_ffcv.kernels.memory import copy
-from sra_ffcv.kernels.shuffles import join_rgb, split_rgb
+from sra_ffcv.kernels.shuffles import CAN_LOOK_UP, join_rgb, look_up, split_rgb
 from sra_ffcv.kernels.vector import (
     cast,
+    count_up,
     f32,
     i16,
     i32,
     load,
     multiply_high,
     splat,
+    store,
     total,
     u8,
     u16,
@@ -49,14 +51,22 @@ def brightness(source: int, target: int, frame: Frame, factor: float) -> None:
 
 
 @helper
+def luma_of(sums: Any) -> float:
+    channel, wide, none = channel_of_lane(), cast(sums, u32), splat(0, u32, 64)
+    wide = where(count_up(u8, 64) < 63, wide, none)
+    red, green = total(where(channel == 0, wide, none)), total(where(channel == 1, wide, none))
+    return RED * red + GREEN * green + BLUE * (total(wide) - red - green)
+
+
+@helper
 def mean_luma(source: int, pixels: int) -> float:
-    luma = 0.0
-    for start in range(0, pixels, 64 * 256):  # As many as 16-bit sums hold.
-        red = green = blue = splat(0, u16, 64)
-        for at in range(start, min(start + 64 * 256, pixels), 64):
-            r, g, b = channels_from(source, at, pixels, splat(0, u8, 64))
-            red, green, blue = red + cast(r, u16), green + cast(g, u16), blue + cast(b, u16)
-        luma += RED * total(cast(red, u32)) + GREEN * total(cast(green, u32)) + BLUE * total(cast(blue, u32))
+    last, inside = last_run(source, 3 * pixels)
+    luma = luma_of(cast(where(inside, load(last, u8, 64), splat(0, u8, 64)), u16))
+    for start in range(source, last, 63 * 256):  # As many as 16-bit sums hold.
+        sums = splat(0, u16, 64)
+        for at in range(start, min(start + 63 * 256, last), 63):
+            sums += cast(load(at, u8, 64), u16)
+        luma += luma_of(sums)
     return luma / pixels
 
 
@@ -82,20 +92,21 @@ def color(source: int, target: int, frame: Frame, factor: float) -> None:
         put(target, at, join_rgb(red, green, blue), frame)
 
 
-@helper
-def sum_of_three(address: int) -> Any:
-    return widened(address - 3) + widened(address) + widened(address + 3)
-
-
 def sharpness(source: int, target: int, frame: Frame, factor: float) -> None:
     row = 3 * frame.width
     last = row * (frame.height - 1)
-    for at in range(row, last, 64):
-        values = widened(source + at)
-        around = sum_of_three(source + at - row) + sum_of_three(source + at) + sum_of_three(source + at + row)
-        # The blur is (around + 4 values) / 13, so values - blur is (9 values - around) / 13.
-        sharpened = enhance(values, (values * 9 - around) << 4, (factor - 1) * 8 / 13)
-        put(target, at, sharpened, frame)
+    for start in range(row, last, 2048):
+        stop = min(start + 2048, last)
+        sums = frame.scratch + 2 * (3 - start)  # Of three rows, for the byte at each offset.
+        for at in range(start - 3, stop + 3, 64):
+            store(
+                sums + 2 * at, widened(source + at - row) + widened(source + at) + widened(source + at + row)
+            )
+        for at in range(start, stop, 64):
+            values, middle = widened(source + at), sums + 2 * at
+            around = load(middle - 6, i16, 64) + load(middle, i16, 64) + load(middle + 6, i16, 64)
+            # The blur is (around + 4 values) / 13, so values - blur is (9 values - around) / 13.
+            put(target, at, enhance(values, (values * 9 - around) << 4, (factor - 1) * 8 / 13), frame)
     copy(target, source, row)
     copy(target + last, source + last, row)
     for at in range(row, last, row):
@@ -127,9 +138,19 @@ def invert(source: int, target: int, frame: Frame, unused: float) -> None:
         put(target, at, 255 - load(source + at, u8, 64), frame)
 
 
+@helper
+def posterized(values: Any, step: float) -> Any:
+    steps = cast(cast(cast(values, i32), f32) * (1 / step), i32)
+    return to_bytes(cast(cast(steps, f32) * step + 0.5, i32))
+
+
 def posterize(source: int, target: int, frame: Frame, dropped_bits: float) -> None:
-    size = 3 * frame.height * frame.width
-    step = 2.0**dropped_bits
-    for at in range(0, size, 32):
-        steps = cast(cast(cast(load(source + at, u8, 32), i32), f32) * (1 / step), i32)
-        put(target, at, to_bytes(cast(cast(steps, f32) * step + 0.5, i32)), frame)
+    size, step = 3 * frame.height * frame.width, 2.0**dropped_bits
+    if CAN_LOOK_UP:
+        for at in range(0, 256, 32):
+            store(frame.scratch + at, posterized(count_up(u8, 32) + at, step))
+        for at in range(0, size, 64):
+            put(target, at, look_up(frame.scratch, load(source + at, u8, 64)), frame)
+    else:
+        for at in range(0, size, 32):
+            put(target, at, posterized(load(source + at, u8, 32), step), frame)

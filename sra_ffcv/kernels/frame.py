@@ -11,8 +11,7 @@ from numba import types
 
 from sra_ffcv.kernels.jit import helper
 from sra_ffcv.kernels.memory import prefetch
-from sra_ffcv.kernels.shuffles import split_rgb
-from sra_ffcv.kernels.vector import cast, count_up, lanes_of, load, store_before, u8, where
+from sra_ffcv.kernels.vector import cast, count_up, lanes_of, store_before, u8
 
 SLACK = 256
 
@@ -47,14 +46,20 @@ def put(target: int, at: int, vector: Any, frame: Frame) -> None:
     store_before(target + at, vector, target + 3 * frame.height * frame.width)
     for line in range(0, lanes_of(vector), 64):
         prefetch(frame.upcoming + at + line)
+        prefetch(target + at + line + 2048)
 
 
 @helper
-def channels_from(source: int, first: int, pixels: int, padding: Any) -> tuple[Any, Any, Any]:
-    """Red, green and blue of 64 pixels, with `padding` in place of those past the image's end."""
-    r, g, b = split_rgb(load(source + 3 * first, u8, 192))
-    inside = count_up(u8, 64) < min(pixels - first, 64)
-    return where(inside, r, padding), where(inside, g, padding), where(inside, b, padding)
+def channel_of_lane() -> Any:
+    """0, 1, 2, 0, ... A loop that steps by 63 bytes keeps each lane on one channel, with no shuffle."""
+    return count_up(u8, 64) % 3
+
+
+@helper
+def last_run(source: int, size: int) -> tuple[int, Any]:
+    """Where the last step of 63 bytes starts, and which lanes lie inside the image there."""
+    start = (size - 1) // 63 * 63
+    return source + start, count_up(u8, 64) < size - start
 
 
 @helper

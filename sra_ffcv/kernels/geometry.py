@@ -40,7 +40,13 @@ def position(pixels: float, frame: Frame) -> int:
 @helper
 def mix(first: Any, second: Any, weight: Any) -> Any:
     """(1 - w) first + w second on 16-bit lanes, with `weight` and the result in 256ths."""
-    return first * (256 - weight) + second * weight
+    return (first << 8) + (second - first) * weight
+
+
+@helper
+def with_rounding(mixed: Any) -> Any:
+    """Make the high byte the nearest value. Ties go to even, or a shift of half a pixel would brighten."""
+    return mixed + 127 + ((mixed >> 8) & 1)
 
 
 @helper
@@ -48,8 +54,8 @@ def blend(first: Any, second: Any, weight: Any) -> Any:
     """`mix` on bytes, rounded."""
     # Even and odd bytes are masked apart, which is cheaper than widening them.
     a, b = view(first, u16), view(second, u16)
-    even = mix(a & 255, b & 255, weight[0]) + 128
-    odd = mix(a >> 8, b >> 8, weight[1]) + 128
+    even = with_rounding(mix(a & 255, b & 255, weight[0]))
+    odd = with_rounding(mix(a >> 8, b >> 8, weight[1]))
     return view((even >> 8) | (odd & 0xFF00), u8)
 
 

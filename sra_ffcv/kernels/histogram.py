@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sra_ffcv.kernels.frame import Frame, channels_from, put, to_bytes
+from sra_ffcv.kernels.frame import Frame, channel_of_lane, last_run, put, to_bytes
 from sra_ffcv.kernels.jit import helper
 from sra_ffcv.kernels.memory import clear, pointer
 from sra_ffcv.kernels.shuffles import CAN_LOOK_UP, join_rgb, look_up, running_sum, split_rgb
@@ -20,15 +20,17 @@ from sra_ffcv.kernels.vector import (
     u8,
     u16,
     u32,
+    where,
 )
 
 _HISTOGRAMS = 3 * 1024 + 64  # The bytes of one set. The gap keeps its counters from aliasing the next set's.
 
 
 @helper
-def stretch_of(lows: Any, highs: Any) -> tuple[int, int, int]:
+def stretch_of(lows: Any, highs: Any, channel: int) -> tuple[int, int, int]:
     """The shift and two 16-bit factors that take a channel's range to 0..255, in 128ths."""
-    low, high = smallest(lows), largest(highs)
+    own = channel_of_lane() == channel
+    low, high = smallest(where(own, lows, splat(255, u8, 64))), largest(where(own, highs, splat(0, u8, 64)))
     if low == high:
         low, high = 0, 255
     spread = 65535 // (high - low)
@@ -36,28 +38,25 @@ def stretch_of(lows: Any, highs: Any) -> tuple[int, int, int]:
 
 
 @helper
-def stretched(channel: Any, stretch: tuple[int, int, int]) -> Any:
-    low, spread, scale = stretch
-    return cast((multiply_high(cast(channel - low, u16) * spread, scale) + 64) >> 7, u8)
+def by_channel(red: int, green: int, blue: int) -> Any:
+    channel = channel_of_lane()
+    others = where(channel == 1, splat(green, u16, 64), splat(blue, u16, 64))
+    return where(channel == 0, splat(red, u16, 64), others)
 
 
 def autocontrast(source: int, target: int, frame: Frame, unused: float) -> None:
-    pixels = frame.height * frame.width
-    black, white = splat(0, u8, 64), splat(255, u8, 64)
-    lows, highs = (white, white, white), (black, black, black)
-    for at in range(0, pixels, 64):
-        r, g, b = channels_from(source, at, pixels, white)
-        lows = min(lows[0], r), min(lows[1], g), min(lows[2], b)
-        r, g, b = channels_from(source, at, pixels, black)
-        highs = max(highs[0], r), max(highs[1], g), max(highs[2], b)
-    red, green, blue = (
-        stretch_of(lows[0], highs[0]),
-        stretch_of(lows[1], highs[1]),
-        stretch_of(lows[2], highs[2]),
-    )
-    for at in range(0, 3 * pixels, 96):
-        r, g, b = split_rgb(load(source + at, u8, 96))
-        put(target, at, join_rgb(stretched(r, red), stretched(g, green), stretched(b, blue)), frame)
+    size = 3 * frame.height * frame.width
+    last, inside = last_run(source, size)
+    lows = where(inside, load(last, u8, 64), splat(255, u8, 64))
+    highs = where(inside, load(last, u8, 64), splat(0, u8, 64))
+    for at in range(source, last, 63):
+        lows, highs = min(lows, load(at, u8, 64)), max(highs, load(at, u8, 64))
+    r, g, b = stretch_of(lows, highs, 0), stretch_of(lows, highs, 1), stretch_of(lows, highs, 2)
+    low, spread = cast(by_channel(r[0], g[0], b[0]), u8), by_channel(r[1], g[1], b[1])
+    scale = by_channel(r[2], g[2], b[2])
+    for at in range(0, size, 63):
+        above = cast(load(source + at, u8, 64) - low, u16)
+        put(target, at, cast((multiply_high(above * spread, scale) + 64) >> 7, u8), frame)
 
 
 @helper

@@ -13,7 +13,7 @@ _WORD = ir.IntType(64)
 
 
 def address_of(array: np.ndarray) -> int:
-    """Where an array's data starts. Python calls this, and keeps the array alive while the address is in use."""
+    """Where an array's data starts. Python calls this, and keeps the array alive while it is in use."""
     return array.ctypes.data
 
 
@@ -51,7 +51,7 @@ def prefetch(typing: Any, address: Any) -> Any:
     def emit(context: Any, b: Any, signature: Any, args: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [_BYTES, *[cgutils.int32_t] * 3])
         hint = cgutils.get_or_insert_function(b.module, kind, "llvm.prefetch.p0")
-        b.call(hint, [b.inttoptr(args[0], _BYTES), *map(cgutils.int32_t, (0, 2, 1))])  # read, level 2, data
+        b.call(hint, [b.inttoptr(args[0], _BYTES), *map(cgutils.int32_t, (0, 3, 1))])  # read, level 1, data
 
     return types.void(types.int64), emit
 

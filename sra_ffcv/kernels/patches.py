@@ -1,4 +1,4 @@
-"""Kernels that copy or paint a rectangle of each image. `corners[i]` is its (top, left), and may lie outside."""
+"""Kernels that copy or paint a rectangle per image. `corners[i]` is its (top, left), and may lie outside."""
 
 from typing import Any
 

@@ -93,6 +93,7 @@ for _name, _instructions in {
     "add": ("fadd", "add", "add"),
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
+    "mod": ("frem", "srem", "urem"),
     "and": ("", "and_", "and_"),
     "or": ("", "or_", "or_"),
     "lshift": ("", "shl", "shl"),

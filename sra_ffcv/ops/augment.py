@@ -62,7 +62,7 @@ class Augment(KeyedOperation):
             )
         if previous_state.dtype != np.uint8 or len(shape) != 3 or shape[2] != 3:
             raise InputError(
-                f"{name} needs uint8 images of shape (height, width, 3), not {np.dtype(previous_state.dtype)} "
+                f"{name} needs uint8 images of shape (H, W, 3), not {np.dtype(previous_state.dtype)} "
                 f"of shape {shape}: put it after the image decoder and before any normalisation"
             )
         scores = getattr(self.policy, "magnitude", None)

@@ -16,9 +16,9 @@ from sra_ffcv.policy.draws import copy_numbers
 class MISBuffer:
     """One float32 score in [0, 1] for each sample, or for each of its copies. NaN marks one not yet scored.
 
-    `buffer[indices] = scores` takes arrays or tensors, on any device. An index that repeats fills that sample's
-    copies in order. The memory is an anonymous file, so not even a kill leaves anything behind. A pickle names
-    it, and opens in any process of this user on this machine while the pickled buffer lives.
+    `buffer[indices] = scores` takes arrays or tensors, on any device. An index that repeats fills that
+    sample's copies in order. The memory is an anonymous file, so not even a kill leaves anything behind. A
+    pickle names it, and opens in any process of this user on this machine while the pickled buffer lives.
     """
 
     def __init__(self, num_samples: int, copies: int = 1) -> None:

@@ -18,9 +18,9 @@ ROUNDINGS = ("none", "truncate", "nearest")
 class Range:
     """How a magnitude m becomes an operator's argument: `start + m * (stop - start)`.
 
-    Unless `signed`, the sign of m is ignored. A translation's range is a fraction of the image's side, or with
-    `pixels` a distance. `rounding` makes the distance from `start` a whole number. The result is kept between
-    `least` and `most`.
+    Unless `signed`, the sign of m is ignored. A translation's range is a fraction of the image's side, or
+    with `pixels` a distance. `rounding` makes the distance from `start` a whole number. The result is kept
+    between `least` and `most`.
     """
 
     start: float

@@ -27,8 +27,8 @@ _NO_SCORES = np.empty(0, np.float32)
 class Policy:
     """`depth` operators per image. docs/operations.md describes each setting.
 
-    `magnitude` is a fraction of each operator's range: a number, a `(low, high)` pair or `"uniform"` to draw one
-    for each layer, or a `MISBuffer` to give all of a sample's layers its score.
+    `magnitude` is a fraction of each operator's range: a number, a `(low, high)` pair or `"uniform"` to draw
+    one for each layer, or a `MISBuffer` to give all of a sample's layers its score.
     """
 
     depth: int = 2
@@ -125,8 +125,8 @@ def _bounds(magnitude: Magnitude) -> tuple[float, float]:
         return low, real_number("magnitude", high, low, 1)
     except ValueError:
         raise InputError(
-            "magnitude must be a fraction from 0 to 1 (torchvision's 9 is 9 / 30), a (low, high) pair of them, "
-            f"'uniform' or a MISBuffer, not {magnitude!r}"
+            "magnitude must be a fraction from 0 to 1 (torchvision's 9 is 9 / 30), a (low, high) pair "
+            f"of them, 'uniform' or a MISBuffer, not {magnitude!r}"
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""Other libraries' policies. docs/migration.md says what still differs. Each takes any setting of `Policy`."""
+"""Other libraries' policies. Each takes any setting of `Policy`. docs/migration.md says what differs."""
 
 import re
 from typing import Any
@@ -49,7 +49,7 @@ def timm_policy(config: str, **settings: Any) -> Policy:
             given[match[1]] = float(match[2])
         elif section != "tweights":
             raise InputError(
-                f"unknown section {section!r} in {config!r}. The known ones are {', '.join(given)} and tweights"
+                f"unknown section {section!r} in {config!r}. The choices are {', '.join(given)} and tweights"
             )
     if kind != "rand":
         raise InputError(f"{config!r} is not one of timm's RandAugment strings, which start with 'rand'")

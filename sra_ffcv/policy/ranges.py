@@ -15,7 +15,7 @@ Ranges = str | Mapping[str, Range]
 _SHEARS, _TRANSLATIONS = ("ShearX", "ShearY"), ("TranslateX", "TranslateY")
 _ENHANCERS = "Brightness", "Color", "Sharpness", "Contrast"
 
-# Each set lists what differs from the paper's. torchvision moves the picture where the paper moves the source.
+# Each set lists what differs from the paper's. torchvision translates the other way.
 RANGES: dict[str, dict[str, Range]] = {
     "paper": {},
     "torchvision": {

@@ -11,7 +11,7 @@ from sra_ffcv.errors import InputError, real_number
 def magnitude_score(
     logits: torch.Tensor, labels: torch.Tensor, epsilon: float = 2.0, gamma: float | None = None
 ) -> torch.Tensor:
-    """cos(softmax(logits), onehot(labels)) ** gamma, in float32, with gamma = epsilon / ln(classes) by default."""
+    """cos(softmax(logits), onehot(labels)) ** gamma in float32. By default gamma = epsilon / ln(classes)."""
     logits, labels = _checked(logits, labels)
     if gamma is None:
         gamma = real_number("epsilon", epsilon, least=0) / math.log(logits.shape[1])
