@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sra_ffcv.beton import container
+from sra_ffcv.beton import container, sidecar
 from sra_ffcv.beton.images import StoredImages, open_reader
 from sra_ffcv.beton.pool import ordered_map
 from sra_ffcv.beton.progress import bar
@@ -60,8 +60,9 @@ def _open(path: Path, kinds: dict[str, int]) -> StoredImages | None:
     try:
         return Beton(path)
     except InputError:
-        # Stock betons may hold any fields and any labels. Ours must open.
-        if stored.stamp.beton_id:
+        # Stock betons may hold any fields and any labels. Ours must open, and so must a sidecar.
+        described = sidecar.beside(path)
+        if stored.stamp.beton_id or (described.is_file() and sidecar.is_sidecar(described)):
             raise
         return stored
 

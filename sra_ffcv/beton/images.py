@@ -31,7 +31,7 @@ def open_reader(path: Path) -> Reader:
         raise _damaged(path, "unfinished: its writer stopped early")
     if samples == 0:
         raise InputError(f"{path} holds no samples")
-    if size < table + samples * container.ALLOCATION.size:
+    if size < table + types.count(container.IMAGE_FIELD) * samples * container.ALLOCATION.size:
         raise _damaged(path, f"truncated: its tables end beyond its {size:,} bytes")
     if not all(TYPE_ID_HANDLER.get(kind) for kind in types):
         raise InputError(f"{path} has a custom field type, which only its author's code can read")

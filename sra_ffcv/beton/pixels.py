@@ -1,6 +1,7 @@
 """From an image file of any ordinary kind to the RGB pixels that a viewer shows."""
 
 import contextlib
+import functools
 import io
 import re
 import warnings
@@ -41,7 +42,7 @@ def open_image(data: bytes) -> ImageFile.ImageFile:
     if not data:
         raise ValueError("the file is empty")
     try:
-        image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if _installed(name)])
+        image = Image.open(io.BytesIO(data), formats=_installed_formats())
     except UnidentifiedImageError:
         raise ValueError("not an image in a supported format, or its header is damaged") from None
     check_size(*image.size)
@@ -53,9 +54,10 @@ def check_size(width: int, height: int) -> None:
         raise ValueError(f"{width}x{height} is outside the limit of 1 to {MAX_PIXELS:,} pixels")
 
 
-def _installed(name: str) -> bool:
+@functools.cache
+def _installed_formats() -> list[str]:
     Image.init()
-    return name in Image.OPEN
+    return [name for name in _FORMATS if name in Image.OPEN]
 
 
 def is_published_unrotated(classes: Sequence[str]) -> bool:

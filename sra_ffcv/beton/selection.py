@@ -1,5 +1,6 @@
 """Which classes and samples are stored, under which labels, and in what order."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -31,7 +32,7 @@ def class_list(dataset: Dataset) -> list[str]:
 
 
 def class_subset(classes: list[str], wanted: Sequence[str]) -> list[str]:
-    chosen = set(wanted)
+    chosen = {name if name in classes else unicodedata.normalize("NFC", name) for name in wanted}
     if not chosen:
         raise InputError("the list of classes to keep is empty")
     if unknown := sorted(chosen - set(classes)):

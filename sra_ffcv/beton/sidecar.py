@@ -12,6 +12,7 @@ from typing import Any, TextIO
 from sra_ffcv.errors import InputError
 
 FORMAT, VERSION = "sra-ffcv", 1
+_START = json.dumps({"format": FORMAT})[:-1].encode()
 # The names, which can be a hundred megabytes, follow the first line, so opening a beton need not read them.
 _END_OF_HEAD = ', "names":\n'
 
@@ -27,8 +28,10 @@ def write(file: TextIO, head: dict[str, Any], names: Sequence[str]) -> None:
 
 
 def is_sidecar(path: Path) -> bool:
-    """Whether this is a sidecar at all: `train.json` is also a common name for annotations."""
-    return _load(path, with_names=False) is not None
+    """Whether this is or was a sidecar at all: `train.json` is also a common name for annotations."""
+    with path.open("rb") as file:
+        cut_or_garbled = _START.startswith(file.read(len(_START)))
+    return cut_or_garbled or _load(path, with_names=False) is not None
 
 
 def read(path: Path, with_names: bool = False) -> dict[str, Any]:

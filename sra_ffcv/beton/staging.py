@@ -59,8 +59,10 @@ class Staging:
             for path in (beton, described):
                 if path.is_dir():
                     raise InputError(f"{path} is a folder, where a file must be written")
-            if described.exists() and not beton.exists() and not sidecar.is_sidecar(described):
-                raise InputError(f"{described} exists and is not a sidecar. Write to another folder")
+            if described.exists() and not sidecar.is_sidecar(described):
+                raise InputError(
+                    f"{described} exists and is not a sidecar. Move it, or write to another folder"
+                )
             for path in (beton, described):
                 if path.exists() and not overwrite:
                     raise InputError(f"{path} exists. Pass {option} to replace it")

@@ -1,6 +1,7 @@
 """`sra-ffcv convert`."""
 
 import argparse
+import os
 import signal
 import sys
 import time
@@ -90,9 +91,11 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _class_names(given: str) -> list[str]:
-    # Path.is_file raises on a list that is too long for a file name.
-    is_file = "," not in given and Path(given).is_file()
-    names = Path(given).read_text("utf-8-sig", "replace").splitlines() if is_file else given.split(",")
+    from sra_ffcv.beton.sources.parsing import decode_text
+
+    # Path.is_file would raise on a list that is too long for a file name.
+    is_file = os.path.isfile(given)  # noqa: PTH113
+    names = decode_text(Path(given).read_bytes()).splitlines() if is_file else given.split(",")
     return [name.strip() for name in names if name.strip()]
 
 

@@ -1,18 +1,19 @@
 """Lists the members of tar and zip archives. No name from an archive ever becomes a path on disk."""
 
 import bz2
+import contextlib
 import gzip
 import lzma
 import posixpath
 import re
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.progress import printable
+from sra_ffcv.beton.sources.parsing import parsing
 from sra_ffcv.errors import InputError
 
 ARCHIVE = re.compile(r"(.*)\.(?:zip|tar|tgz|tbz2|txz|tar\.gz|tar\.bz2|tar\.xz)", re.IGNORECASE | re.DOTALL)
@@ -21,14 +22,14 @@ _COMPRESSED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7z": lzma.open,
 }
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
+_ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 Spill = Callable[[IO[bytes]], Blob]
 
 
 def members(name: str, archive: Blob, spill: Spill) -> Iterator[tuple[str, Blob]]:
     """`spill` copies a stream to a scratch file, which a compressed archive needs for random access."""
-    try:
+    with parsing(name):
         if archive.zipped is not None:
             with archive.open() as file:
                 archive = spill(file)
@@ -40,9 +41,6 @@ def members(name: str, archive: Blob, spill: Spill) -> Iterator[tuple[str, Blob]
                 archive = spill(decompress(file))
         is_zip = not is_tar and (start.startswith(b"PK") or name.lower().endswith(".zip"))
         yield from _zip_members(name, archive) if is_zip else _tar_members(archive)
-    except _DAMAGE as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{printable(name)} is truncated or damaged ({cause}). Download it again") from None
 
 
 def _clean(name: str) -> str:
@@ -56,14 +54,18 @@ def _zip_members(name: str, archive: Blob) -> Iterator[tuple[str, Blob]]:
                 raise InputError(f"{printable(name)} has a password. Unpack it, and pass the folder")
             if member.is_dir():
                 continue
+            if member.compress_type not in _ZIP_METHODS:
+                raise InputError(
+                    f"{printable(name)} is compressed in a way that Python cannot read, such as Deflate64. "
+                    "Unpack it, and pass the folder"
+                )
             path = member.filename
             if not member.flag_bits & _UTF8_NAME:
                 # macOS and Linux write UTF-8 names without saying so.
-                path = path.encode("cp437", "replace").decode("utf-8", "surrogateescape")
-            yield (
-                _clean(path),
-                Blob(archive.path, archive.offset + member.header_offset, member.file_size, member),
-            )
+                with contextlib.suppress(UnicodeError):
+                    path = path.encode("cp437").decode("utf-8")
+            start = archive.offset + member.header_offset
+            yield _clean(path), Blob(archive.path, start, member.file_size, member)
 
 
 def _tar_members(archive: Blob) -> Iterator[tuple[str, Blob]]:
@@ -77,7 +79,7 @@ def _tar_members(archive: Blob) -> Iterator[tuple[str, Blob]]:
                 base = posixpath.dirname(name) if member.issym() else ""
                 links[name] = _clean(posixpath.join(base, member.linkname))
             elif member.issparse():
-                raise tarfile.ReadError(f"{printable(name)} is stored as a sparse file")
+                raise InputError(f"{printable(name)} is a sparse file. Unpack its tar, and pass the folder")
             elif member.isfile():
                 blobs[name] = Blob(archive.path, archive.offset + member.offset_data, member.size)
                 yield name, blobs[name]

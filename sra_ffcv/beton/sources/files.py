@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.progress import bar, counted, some
 from sra_ffcv.beton.sources import archives
-from sra_ffcv.beton.sources.splits import NUMBERED_SHARD, WORDNET_ID, split_in
+from sra_ffcv.beton.sources.parsing import parsing
+from sra_ffcv.beton.sources.splits import WORDNET_ID, shard_number, split_in
 from sra_ffcv.beton.storage import Source
 from sra_ffcv.errors import InputError
 
@@ -46,11 +47,12 @@ class Files:
         self.source, self.scratch, self.progress = source, scratch, progress
         self.images: dict[str, Blob] = {}
         self.others: dict[str, Blob] = {}
-        self.opened: set[str] = set()  # the folder names under which archives appear
+        self.opened: dict[str, str] = {}  # the folder under which each open archive appears, and its name
+        self.missing: set[str] = set()  # images that a list names, but that are not there
+        self.repeated: list[str] = []  # images whose name came twice. As on unpacking, the last one counts
         self.notes: list[str] = []
         self._clutter = 0
-        if not source.exists():
-            raise InputError(f"{source} does not exist")
+        self._empty: list[str] = []
         # A table stands for the folder that holds its images.
         self.root = source.parent if source.is_file() and suffix(source.name) in TABLE_SUFFIXES else source
         if self.root.is_dir():
@@ -81,7 +83,8 @@ class Files:
             raise InputError(f"{self.source} is incomplete: {some([name])} is missing. Download it again")
         return self.others.pop(name)
 
-    def take_images(self, names: Iterable[str]) -> list[Source]:
+    def take_images(self, names: Sequence[str]) -> list[Source]:
+        self.missing.update(name for name in names if name not in self.images)
         missing = FileNotFoundError("the file is missing")
         return [self.images.pop(name, missing) for name in names]
 
@@ -95,8 +98,13 @@ class Files:
         self.leave_out(list(self.images), "without a label")
         shut = self._archives()
         rest = [name for name in self.others if name not in shut]
-        found = (("unopened archive", list(shut)), ("other file", rest))
-        lines = [f"Ignored {counted(len(names), kind)}: {some(names)}" for kind, names in found if names]
+        found = {
+            "unopened archive": list(shut),
+            "other file": rest,
+            "empty folder": self._empty,
+            "repeated image": self.repeated,
+        }
+        lines = [f"Ignored {counted(len(each), kind)}: {some(each)}" for kind, each in found.items() if each]
         if self._clutter:
             lines.append(f"Ignored {counted(self._clutter, 'hidden or system file')}")
         return self.notes + lines
@@ -128,7 +136,7 @@ class Files:
                 for name, folder in shut.items()
                 if WORDNET_ID.fullmatch(stem := basename(folder))
                 or stem.startswith("ILSVRC2012_devkit")
-                or (NUMBERED_SHARD.fullmatch(stem) and split_in(stem))
+                or (shard_number(stem) and split_in(stem))
                 or (self.images and split_in(stem) and (parent(name), split_in(stem)) not in unpacked)
             ]
             # Archives within these wait for the next round, so that one which holds itself cannot loop.
@@ -142,7 +150,7 @@ class Files:
         return {name: found[1] for name in self.others if (found := archives.ARCHIVE.fullmatch(name))}
 
     def _members(self, archive: str, folder: str) -> Iterator[tuple[str, Blob]]:
-        self.opened.add(folder)
+        self.opened[folder] = archive
         for name, blob in archives.members(archive, self.others.pop(archive), self.spill):
             # `cats.zip` may or may not hold a folder `cats`.
             yield f"{folder}/{name.removeprefix(basename(folder) + '/')}", blob
@@ -151,8 +159,12 @@ class Files:
         for name, blob in bar("listing", self.progress, found, unit=" files"):
             if _CLUTTER.search(name):
                 self._clutter += 1
+            elif not _is_image(name, blob):
+                self.others[name] = blob
             else:
-                (self.images if _is_image(name, blob) else self.others)[name] = blob
+                if name in self.images:
+                    self.repeated.append(name)
+                self.images[name] = blob
 
     def _walk(self, folder: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, Blob]]:
         # Links to folders are followed, since subsets are often made of them, but not round a loop.
@@ -160,6 +172,8 @@ class Files:
             return
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
+        if prefix and not entries:
+            self._empty.append(prefix)
         for entry in entries:
             if entry.is_dir() and not _CLUTTER.search(entry.name):
                 yield from self._walk(entry.path, f"{prefix}{entry.name}/", above | {real})
@@ -175,5 +189,5 @@ def _is_image(name: str, blob: Blob) -> bool:
     if ending in IMAGE_SUFFIXES or ending in _NO_IMAGE_SUFFIXES or not blob.size:
         return ending in IMAGE_SUFFIXES
     # Downloads often have names such as `photo` or `photo.jpg_large`.
-    with blob.open() as file:
+    with parsing(name), blob.open() as file:
         return bool(_IMAGE_START.match(file.read(12)))

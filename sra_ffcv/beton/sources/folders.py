@@ -1,7 +1,7 @@
 """Class folders: `[split/]class/file`."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from sra_ffcv.beton.progress import counted, some
 from sra_ffcv.beton.sources.dataset import Dataset, Options, Split
@@ -10,6 +10,7 @@ from sra_ffcv.beton.sources.splits import SPLIT_WORDS, split_in
 from sra_ffcv.errors import InputError
 
 CURE = "Sort them into one folder per class, or add a CSV file with the columns file and label"
+_NO_CLASS = ("images", "imgs", "img", "photos", "unknown", "unlabeled", "unlabelled")
 Tree = dict[str, list[str]]  # the images under each folder of one level. Those beside them are under ""
 
 
@@ -54,12 +55,13 @@ def split_folders(files: Files) -> dict[str, tuple[str, list[str]]]:
 def read_splits(files: Files, found: Mapping[str, tuple[str, list[str]]]) -> dict[str, Split]:
     splits: dict[str, Split] = {}
     for split in sorted(found, key=lambda split: split != "train"):
-        prefix, tree = _first_fork(*found[split], stop_at_split=False, classes=_classes(splits))
+        known = set(splits["train"].labels) if "train" in splits else set()
+        prefix, tree = _first_fork(*found[split], stop_at_split=False, classes=known)
         loose, total = tree.pop("", []), sum(map(len, tree.values()))
         # A lone folder such as `test/unknown` is there only to satisfy loaders that want one.
-        if split != "train" and "train" in splits and len(tree) == 1 and not set(tree) & _classes(splits):
-            if split == "test" or next(iter(tree)).lower() in ("images", "unknown"):
-                loose, total = loose + tree.popitem()[1], 0
+        lone = _class_name(next(iter(tree))) if len(tree) == 1 else None
+        if lone and lone not in known and (lone.lower() in _NO_CLASS or (split == "test" and known)):
+            loose, total = loose + tree.popitem()[1], 0
         if split == "test" and not total:
             files.leave_out(loose, "of the test split, which has no labels")
             continue
@@ -76,10 +78,6 @@ def _class_name(folder: str) -> str:
     return unicodedata.normalize("NFC", folder)  # macOS spells accents in two code points.
 
 
-def _classes(splits: Mapping[str, Split]) -> set[str]:
-    return set(splits["train"].labels) if "train" in splits else set()
-
-
 def _branches(prefix: str, names: Iterable[str]) -> Tree:
     tree: Tree = {}
     for name in names:
@@ -89,7 +87,7 @@ def _branches(prefix: str, names: Iterable[str]) -> Tree:
 
 
 def _first_fork(
-    prefix: str, names: list[str], stop_at_split: bool, classes: Iterable[str] = ()
+    prefix: str, names: list[str], stop_at_split: bool, classes: Container[str] = ()
 ) -> tuple[str, Tree]:
     """Step into folders that only wrap others, as archives add them."""
     tree = _branches(prefix, names)

@@ -1,7 +1,6 @@
 """ImageNet with a flat validation folder: the ILSVRC tars with their devkit, and Kaggle's download."""
 
 import csv
-import io
 import re
 
 from sra_ffcv.beton.progress import some
@@ -26,6 +25,7 @@ def matches(files: Files, options: Options) -> bool:
 
 
 def read(files: Files, options: Options) -> Dataset:
+    files.leave_out([name for name in files.images if "_train_t3/" in name], "of the dog breeds task")
     held = [(name, found[1]) for name in files.images if (found := _VAL_IMAGE.search(name))]
     # Imagenette and other subsets train on some of the validation images.
     val = sorted((key, name) for name, key in held if split_in(basename(parent(parent(name)))) != "train")
@@ -77,7 +77,7 @@ def _devkit(files: Files) -> tuple[dict[str, str], list[str] | None]:
 
 def _kaggle(files: Files) -> tuple[dict[str, str], list[str] | None]:
     with parsing(_SOLUTION):
-        rows = csv.DictReader(io.StringIO(_text(files, _SOLUTION)))
+        rows = csv.DictReader(_text(files, _SOLUTION).splitlines())
         answers = {row["ImageId"]: row["PredictionString"].split()[0] for row in rows}
     with parsing(_MAPPING):
         wnids = {line.split()[0] for line in _text(files, _MAPPING).splitlines() if line.strip()}

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import charset_normalizer
+
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.progress import printable
 from sra_ffcv.errors import InputError
@@ -20,6 +22,12 @@ def parsing(name: str) -> Iterator[None]:
             raise
         cause = f"{type(error).__name__}: {' '.join(str(error).split()):.160}"
         raise InputError(printable(f"{name} is truncated or damaged ({cause}). Download it again")) from None
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors and spreadsheets save it."""
+    found = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"])
+    return str(found.best() or "")
 
 
 def load_mat(blob: Blob, **settings: Any) -> dict[str, Any]:

@@ -8,10 +8,9 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import charset_normalizer
-
 from sra_ffcv.beton.progress import some
 from sra_ffcv.beton.sources.files import IMAGE_SUFFIXES, suffix
+from sra_ffcv.beton.sources.parsing import decode_text
 from sra_ffcv.errors import InputError
 
 _FILE_HEADER = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?s?|path|name")
@@ -35,8 +34,7 @@ class Sheet:
         self, name: str, data: bytes, is_image: Callable[[str], bool], label_column: str | None
     ) -> None:
         self.name = some([name])
-        decoded = charset_normalizer.from_bytes(data, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"])
-        self._text = str(decoded.best() or "")
+        self._text = decode_text(data)
         starts = {mark: list(itertools.islice(self._cells(mark), _ROWS_TO_JUDGE)) for mark in _DELIMITERS}
         naming = {
             mark: [(line, cells) for line, cells in rows if len(cells) > 1 and any(map(is_image, cells))]

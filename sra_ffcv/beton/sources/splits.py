@@ -14,8 +14,8 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 WORDNET_ID = re.compile(r"n\d{8}")
-NUMBERED_SHARD = re.compile(r"(.*[-_.]|)(\d{4,})")
-_SHARD_OF = re.compile(r"(.*?)(\d+)-of-(\d+).*")
+_NUMBERED = re.compile(r"(.*[-_.]|)([0-9]+)")
+_SHARD_OF = re.compile(r"(.*?)([0-9]+)-of-([0-9]+).*")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -29,6 +29,13 @@ def split_in(name: str) -> str | None:
 def split_of_path(path: str) -> str | None:
     """The split that the innermost part of a path mentions."""
     return next(filter(None, map(split_in, reversed(path.split("/")))), None)
+
+
+def shard_number(stem: str) -> tuple[str, int | None, str] | None:
+    """The series, its length if the name gives it, and the digits of the shard's own number."""
+    if found := _SHARD_OF.fullmatch(stem):
+        return found[1], int(found[3]), found[2]
+    return (found[1], None, found[2]) if (found := _NUMBERED.fullmatch(stem)) else None
 
 
 def group_shards(shards: Iterable[str]) -> tuple[dict[str, list[str]], list[str]]:
@@ -49,22 +56,22 @@ def _check_complete(split: str, shards: Sequence[str]) -> None:
     places = sorted({shard.rpartition("/")[0] or "." for shard in shards})
     if len(places) > 1:
         raise InputError(f"there are {split} shards in each of {some(places)}. Pass the folder that you want")
-    series: dict[tuple[str, int | None], list[int]] = {}
+    series: dict[tuple[str, int | None], list[str]] = {}
     for shard in shards:
-        stem = shard.removesuffix(".parquet")
-        if found := _SHARD_OF.fullmatch(stem):
-            series.setdefault((found[1], int(found[3])), []).append(int(found[2]))
-        elif found := NUMBERED_SHARD.fullmatch(stem):
-            series.setdefault((found[1], None), []).append(int(found[2]))
-    if len(series) > 1 or any(len(set(numbers)) < len(numbers) for numbers in series.values()):
+        if found := shard_number(shard.removesuffix(".parquet")):
+            series.setdefault(found[:2], []).append(found[2])
+    if len(series) > 1 or any(len(set(digits)) < len(digits) for digits in series.values()):
         raise InputError(f"the {split} shards are of several sets: {some(shards, 4)}. Keep only one set")
-    for (_, total), numbers in series.items():
-        first = int(max(numbers) == total) if total else min(*numbers, 1)
-        expected = range(first, first + total if total else max(numbers) + 1)
-        present = set(numbers)
-        if len(present) < len(expected):
-            absent = next(number for number in expected if number not in present)
+    for (_, total), digits in series.items():
+        present = set(map(int, digits))
+        if total:
+            expected = range(1, total + 1) if max(present) == total else range(total)
+        elif any(each.startswith("0") for each in digits):
+            expected = range(max(present) + 1)  # WebDataset and the hub count from 0.
+        else:
+            expected = range(min(present), max(present) + 1)  # The number may be a year or a size.
+        if (absent := next((number for number in expected if number not in present), None)) is not None:
             raise InputError(
                 f"{split} has only {len(present):,} of its {len(expected):,} shards: number {absent} is the "
-                f"first missing beside {some(shards[:1])}. Download the rest"
+                f"first missing beside {some(shards[:1])}. Download the rest, or number them from 0 without gaps"
             )

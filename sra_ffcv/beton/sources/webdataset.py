@@ -6,21 +6,21 @@ from sra_ffcv.beton.progress import bar, counted, some
 from sra_ffcv.beton.sources.dataset import Dataset, Options, Split
 from sra_ffcv.beton.sources.files import Files, basename, parent
 from sra_ffcv.beton.sources.parsing import parsing
-from sra_ffcv.beton.sources.splits import NUMBERED_SHARD, group_shards, split_in
+from sra_ffcv.beton.sources.splits import group_shards, shard_number, split_in
 from sra_ffcv.errors import InputError
 
 
 def matches(files: Files, options: Options) -> bool:
     # Numbered shards without labels must not pass for class folders.
-    return any(NUMBERED_SHARD.fullmatch(basename(folder)) for folder in files.opened) or any(
-        f"{_key(name)}.cls" in files.others for name in files.images
-    )
+    return bool(_numbered_shards(files)) or any(f"{_key(name)}.cls" in files.others for name in files.images)
 
 
 def read(files: Files, options: Options) -> Dataset:
-    held: dict[str, dict[str, str]] = {
-        shard: {} for shard in files.opened if NUMBERED_SHARD.fullmatch(basename(shard))
-    }
+    if files.repeated:
+        raise InputError(
+            f"several samples of one shard are named {some(files.repeated)}. Give each its own key"
+        )
+    held: dict[str, dict[str, str]] = {shard: {} for shard in _numbered_shards(files)}
     for name in files.images:
         key, shard = _key(name), _shard(files, name)
         if (first := held.setdefault(shard, {}).setdefault(key, name)) != name:
@@ -42,11 +42,23 @@ def read(files: Files, options: Options) -> Dataset:
         elif len(labels) < len(names):
             raise InputError(
                 f"{some([names[found.index(None)]])} has no label. Each image in a shard needs a .cls file, or "
-                "a .json file with the key label or the one given as --label-column"
+                "a .json file with the key label or the one given as --label-column. If each tar is a class, "
+                "pass --layout folders"
             )
         else:
             splits[split] = Split.of(names, labels, files.take_images(names))
     return Dataset("WebDataset", splits, unrotated=any("imagenet" in shard.lower() for shard in held))
+
+
+def _numbered_shards(files: Files) -> list[str]:
+    """Tars such as `train-0000.tar`. A zip, a year or a version is more likely something else."""
+    digits = {
+        folder: found[2]
+        for folder, archive in files.opened.items()
+        if not archive.lower().endswith(".zip") and (found := shard_number(basename(folder)))
+    }
+    shortest = 2 if len(digits) > 1 else 4
+    return list(digits) if any(each[0] == "0" and len(each) >= shortest for each in digits.values()) else []
 
 
 def _key(name: str) -> str:
