@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train a model from a recipe, or continue its run",
     "evaluate": "measure a run or a pretrained model on validation data",
     "sweep": "train a grid of settings over seeds, and print their table",
+    "learn-weights": "learn how often to draw each operator, while training a model",
     "report": "write one HTML page about one or more runs",
     "bench": "find where training time goes on this machine",
     "preview": "draw a grid of augmented images",
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv and argv[0] == name:
-            module = importlib.import_module(f"{__name__}.{name}")
+            module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(argv)

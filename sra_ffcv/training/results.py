@@ -33,15 +33,13 @@ class Results:
 
     def __init__(self, runs: list[RunFolder]) -> None:
         self.runs = runs
-        # In this order, a run that ends in between counts as unfinished, and not with an earlier epoch's figures.
-        self.finished = [run.finished for run in runs]
         self.histories = [run.metrics() for run in runs]
 
     @functools.cached_property
     def last_lines(self) -> dict[RunFolder, dict[str, Any]]:
         """Of the finished runs. A run's best epoch would be a choice made on the validation data."""
-        runs = zip(self.runs, self.histories, self.finished, strict=True)
-        return {run: lines[-1] for run, lines, finished in runs if finished and lines}
+        runs = zip(self.runs, self.histories, strict=True)
+        return {run: lines[-1] for run, lines in runs if lines and len(lines) == run.recipe().epochs}
 
     @property
     def complete(self) -> bool:
