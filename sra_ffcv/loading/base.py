@@ -12,7 +12,7 @@ from sra_ffcv.errors import InputError, whole_number
 from sra_ffcv.loading.device import normalisation
 from sra_ffcv.loading.ranks import Ranks
 
-Data = str | os.PathLike[str] | Beton
+Data = str | os.PathLike | Beton
 SMALL_SIDE = 64  # Data sets up to this size, such as CIFAR, are used at their stored size.
 
 
@@ -33,6 +33,8 @@ class BetonLoader:
         self.batch_size = whole_number("batch_size", batch_size)
         self.threads = None if threads is None else whole_number("threads", threads)
         self._normalisation = normalisation(mean, std)
+        if not isinstance(data, Data):
+            raise InputError(f"data must be the path of a beton, not a {type(data).__name__}")
         self.beton = beton = data if isinstance(data, Beton) else Beton(data)
         self.indices = _checked_indices(indices, len(beton))
         self.num_samples = len(self.indices)
@@ -61,7 +63,7 @@ class BetonLoader:
         return self._iteration
 
     def close(self) -> None:
-        """Stop prefetching, and free the batches. Leaving a `for` loop does that too. The loader stays usable."""
+        """Stop prefetching and free the batches, as leaving a `for` loop does. The loader stays usable."""
         self._iteration.close()
 
     def __enter__(self) -> Self:
@@ -77,7 +79,7 @@ def _checked_indices(indices: Any, stored: int) -> np.ndarray:
     indices = np.asarray(indices)
     if indices.ndim != 1 or not len(indices) or indices.dtype.kind not in "iu":
         raise InputError(
-            f"indices must be a list of one or more sample numbers, not {indices.dtype} of shape {indices.shape}"
+            f"indices must list one or more sample numbers, not {indices.dtype} of shape {indices.shape}"
         )
     if len(outside := indices[(indices < 0) | (indices >= stored)]):
         raise InputError(f"index {outside[0]} is outside the beton's {stored:,} samples")

@@ -1,10 +1,11 @@
 """Takes uint8 batches to the model's device, and normalises them there.
 
-Who owns a buffer while a CUDA copy is in flight: every batch has fresh tensors, and nobody writes to a row once
-its copy is queued. torch's pinned allocator withholds a freed host block until the copies that read it have
-finished, and `record_stream` has its device allocator do the same for the consumer's stream.
+Who owns a buffer while a CUDA copy is in flight: every batch has fresh tensors, and nobody writes to a row
+once its copy is queued. torch's pinned allocator withholds a freed host block until the copies that read it
+have finished, and `record_stream` has its device allocator do the same for the consumer's stream.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -37,18 +38,26 @@ def normalisation(mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
     return np.stack([1 / (255 * deviations), -means / deviations])
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """One for good: torch caches freed memory by stream, so a new one each epoch would strand its batches."""
+    return torch.cuda.Stream(device) if device.type == "cuda" else None
+
+
 class Transfer:
-    def __init__(self, device: torch.device, dtype: torch.dtype, side: int, normalisation: np.ndarray) -> None:
-        self._device, self._dtype, self._side = device, dtype, side
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+    def __init__(
+        self, device: torch.device, dtype: torch.dtype, side: int, normalisation: np.ndarray
+    ) -> None:
         # Tiled to whole rows, because torch vectorises badly over an innermost side of 3.
         rows = torch.from_numpy(np.tile(normalisation, side))
         self._factor, self._offset = rows.to(device, torch.promote_types(dtype, torch.float32))
+        self._device, self._dtype, self._side = self._factor.device, dtype, side  # "cuda" now has its number.
+        self._stream = _side_stream(self._device)
 
     def bind_thread(self) -> None:
         """A new thread starts on GPU 0, where every rank would then open a context."""
         if self._stream is not None:
-            torch.cuda.set_device(self._stream.device)
+            torch.cuda.set_device(self._device)
 
     def empty(self, rows: int) -> torch.Tensor:
         shape = rows, self._side, self._side, 3
@@ -92,7 +101,8 @@ def fetch(values: torch.Tensor) -> Callable[[], np.ndarray]:
     if not values.is_cuda:
         return values.cpu().numpy
     host = values.to("cpu", non_blocking=True)
-    arrived = torch.cuda.current_stream(values.device).record_event()
+    # The default event spins, which would take a core from prefetching for the whole scoring pass.
+    arrived = torch.cuda.current_stream(values.device).record_event(torch.cuda.Event(blocking=True))
 
     def wait() -> np.ndarray:
         arrived.synchronize()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sra_ffcv.errors import one_of, real_number, whole_number
+from sra_ffcv.errors import InputError, one_of, whole_number
 from sra_ffcv.loading import plan
 from sra_ffcv.loading.base import BetonLoader, Data
 from sra_ffcv.loading.device import IMAGENET_MEAN, IMAGENET_STD, Transfer
@@ -20,11 +19,14 @@ from sra_ffcv.loading.phases import Phase, schedule
 from sra_ffcv.loading.pipeline import Pipeline
 from sra_ffcv.loading.place import Place
 from sra_ffcv.loading.prefetch import Prefetch
-from sra_ffcv.loading.scoring import Score, Scorer
+from sra_ffcv.loading.scoring import Score, Scorer, papers_score
 from sra_ffcv.loading.watch import WeightWatch
 from sra_ffcv.ops.decoders import CenterCropDecoder, RandomResizedCropDecoder
 from sra_ffcv.ops.patches import Cutout, PadCrop
-from sra_ffcv.policy.score import magnitude_score
+from sra_ffcv.policy.buffer import MISBuffer
+from sra_ffcv.policy.crops import RandomResizedCrop
+
+SCALE, RATIO = RandomResizedCrop.scale, RandomResizedCrop.ratio
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,9 +48,9 @@ class Batch:
 class DualLoader(BetonLoader):
     """Yields (images, labels), for exploration and refinement updates in turn. One `iter()` is one epoch.
 
-    A refinement batch is scored by `model` when the loop asks for it, and not before. `batch_size` is per process.
-    `update_size`, the samples per weight update over all ranks, sets gradient accumulation. docs/dual-loader.md
-    describes every setting.
+    A refinement batch is scored by `model` when the loop asks for it, and not before. `batch_size` is per
+    process. `update_size`, the samples per weight update over all ranks, sets gradient accumulation.
+    docs/dual-loader.md describes every setting.
     """
 
     def __init__(
@@ -63,8 +65,8 @@ class DualLoader(BetonLoader):
         indices: Any = None,
         order: str = "auto",
         crop: str = "auto",
-        scale: tuple[float, float] = (0.08, 1.0),
-        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        scale: tuple[float, float] = SCALE,
+        ratio: tuple[float, float] = RATIO,
         interpolation: str = "bicubic",
         padding: int = 4,
         flip: bool = True,
@@ -87,16 +89,19 @@ class DualLoader(BetonLoader):
         self._update_size = None if update_size is None else whole_number("update_size", update_size)
         self._place = Place(self.beton, np.sort(self.indices), self.seed, order)
         self._update_sizes()  # Refuses too few samples now, rather than at the first batch.
+        self.mis_buffer = MISBuffer(len(self.beton), self.copies)
         self._schedules = {
-            name: schedule(name, phase, depth, len(self.beton), self.copies)
+            name: schedule(name, phase, depth, self.mis_buffer)
             for name, phase in zip(plan.PHASES, (explore, refine), strict=True)
         }
-        if score is None:
-            gamma = None if gamma is None else real_number("gamma", gamma, least=0)
-            score = functools.partial(magnitude_score, epsilon=real_number("epsilon", epsilon, least=0), gamma=gamma)
+        score = score or papers_score(epsilon, gamma)
         self._scorer = Scorer(model, score, autocast, int(self.beton.labels[self.indices].max()))
         self._cutout = Cutout(cutout, seed=seed) if whole_number("cutout", cutout, least=0) else None
         padded = one_of("crop", crop, ("auto", "resized", "pad")) == "pad" or (crop == "auto" and self.small)
+        if padded and (scale, ratio) != (SCALE, RATIO):
+            raise InputError(
+                'scale and ratio do not apply to a padded crop. To use them, pass crop="resized"'
+            )
         self._pad_crop = PadCrop(padding, flip, seed=seed) if padded else None
         shared: dict[str, Any] = {"interpolation": interpolation, "threads": threads}
         self._pipeline = Pipeline(
@@ -156,9 +161,12 @@ class DualLoader(BetonLoader):
         self.close()
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        ranks = self._ranks
-        updates = self._place.enter(ranks, self.update_size, self.batch_size)
-        feed = self._feed(updates)
+        self.close()
+        # Looked up in each epoch, because frameworks move the model after its loader is built.
+        ranks, like = self._ranks, self._scorer.typical_tensor()
+        with torch.cuda.device_of(like):  # Ranks compare settings, and NCCL uses the current GPU.
+            updates = self._place.enter(ranks, self.update_size, self.batch_size)
+        feed = self._feed(updates, like)
         jobs = (
             functools.partial(feed.load, samples, policy)
             for update in updates
@@ -175,19 +183,24 @@ class DualLoader(BetonLoader):
                     prefetch.check_open()
                     share = len(ready.indices) / (update.size * self.copies)
                     self._batch = batch = Batch(
-                        update.phase, feed.epoch, update.number, ready.indices, ready.scores, share,
-                        share * ranks.size, piece == len(update.pieces), ready.data_wait, ready.refinement_wait,
-                    )  # fmt: skip
+                        phase=update.phase,
+                        epoch=feed.epoch,
+                        update=update.number,
+                        indices=ready.indices,
+                        scores=ready.scores,
+                        share=share,
+                        weight=share * ranks.size,
+                        ends_update=piece == len(update.pieces),
+                        data_wait=ready.data_wait,
+                        refinement_wait=ready.refinement_wait,
+                    )
                     if batch.ends_update:
                         self._place.finish(update)
                     watch.lend(scored=ready.scores is not None)
                     yield feed.transfer.receive(ready.upload)
                     watch.check(batch.ends_update)
 
-    def _feed(self, updates: list[plan.Update]) -> Feed:
-        # Looked up in each epoch, because frameworks move the model after its loader is built.
-        tensors = itertools.chain(self._scorer.model.parameters(), self._scorer.model.buffers())
-        like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
+    def _feed(self, updates: list[plan.Update], like: torch.Tensor) -> Feed:
         read_ahead = None
         if self._place.order == "pages":
             samples = np.concatenate([piece for update in updates for piece in update.pieces])

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from sra_ffcv.errors import InputError
 from sra_ffcv.loading.device import Transfer, Upload, fetch
@@ -93,14 +92,15 @@ class Feed:
     ) -> Ready:
         indices, policy, _, crops = loaded
         assert crops is not None
+        # The GPU is idle once the scores are here, so what does not need them comes first.
+        images = self.transfer.empty(len(indices))
+        operations = [self._augment(policy), self.cutout]
+        fill = functools.partial(self._apply, operations, crops, images.numpy(), indices, urgent=True)
         scores = wait_for_scores()
         began = time.perf_counter()
         if not np.isfinite(scores).all():
             raise InputError(f"the model's output is not finite in epoch {self.epoch}: training has diverged")
         buffer[indices] = scores
-        images = self.transfer.empty(len(indices))
-        operations = [self._augment(policy), self.cutout]
-        fill = functools.partial(self._apply, operations, crops, images.numpy(), indices, urgent=True)
         upload = self.transfer.send(images, self.labels[indices], fill)
         return Ready(indices, upload, scores, waited, time.perf_counter() - began)
 
@@ -119,5 +119,7 @@ class Feed:
     ) -> None:
         copies = np.arange(len(indices)) // (len(indices) // self.copies)
         for operation in filter(None, operations):
-            operation.apply(source[rows], indices[rows], self.epoch, out[rows], self.threads, urgent, copies[rows])
+            operation.apply(
+                source[rows], indices[rows], self.epoch, out[rows], self.threads, urgent, copies[rows]
+            )
             source = out

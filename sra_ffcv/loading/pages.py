@@ -9,6 +9,8 @@ import psutil
 from sra_ffcv.beton.reader import Beton
 from sra_ffcv.loading.plan import WINDOW_PAGES
 
+MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # By controller, in cgroup v2 and v1.
 _REQUEST = 128 << 10  # Linux cuts a longer request down to the device's read-ahead size.
 
 
@@ -22,8 +24,12 @@ def fits_in_memory(beton: Beton, samples: np.ndarray) -> bool:
 
 def memory_limit() -> int:
     """The machine's memory, or less under SLURM or in a container, whose limit counts cached files too."""
-    group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip().lstrip("/"))
-    files = (Path("/sys/fs/cgroup", folder, "memory.max") for folder in (group, *group.parents))
+    files = (
+        CGROUPS / controller / folder / _LIMIT_FILES[controller]
+        for _, controller, group in (line.split(":", 2) for line in MEMBERSHIP.read_text().splitlines())
+        if controller in _LIMIT_FILES
+        for folder in (Path(group[1:]), *Path(group[1:]).parents)
+    )
     limits = [file.read_text().strip() for file in files if file.is_file()]
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
 

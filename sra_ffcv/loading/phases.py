@@ -15,10 +15,11 @@ def scores_of(policy: Policy | None) -> MISBuffer | None:
     return policy.magnitude if policy and isinstance(policy.magnitude, MISBuffer) else None
 
 
-def schedule(name: str, phase: Phase, depth: int, samples: int, copies: int) -> Callable[[float], Policy | None]:
-    """A phase's policy as a function of the epochs done."""
+def schedule(name: str, phase: Phase, depth: int, buffer: MISBuffer) -> Callable[[float], Policy | None]:
+    """A phase's policy as a function of the epochs done. `buffer` serves the phase "score"."""
+    samples, copies = len(buffer), buffer.copies
     if isinstance(phase, str) and phase in ("uniform", "score"):
-        phase = Policy(depth, MISBuffer(samples, copies) if phase == "score" else phase)
+        phase = Policy(depth, buffer if phase == "score" else phase)
 
     def policy_at(epochs: float) -> Policy | None:
         policy = phase(epochs) if callable(phase) else phase

@@ -85,12 +85,23 @@ class Place:
         fixed = ["data", "indices", "seed"] + ["order"] * ("auto" not in (self.order, state["order"]))
         for name in fixed:
             if state[name] != own[name]:
-                raise InputError(f"the state was saved with {name} {state[name]}, but this loader has {own[name]}")
+                raise InputError(
+                    f"the state was saved with {name} {state[name]}, but this loader has {own[name]}"
+                )
         epoch, updates, samples = (
             whole_number(name, state[name], least=0) for name in ("epoch", "updates_done", "samples_done")
         )
-        if samples >= len(self.samples) or state["order"] not in ORDERS:
+        if state["order"] not in ORDERS or not self._is_between_updates(samples, state["legs"]):
             raise InputError("the loader's state is damaged: it names no place in an epoch")
         self.legs = [plan.Leg(*leg) for leg in state["legs"]]
         self.epoch, self.updates_done, self.samples_done, self.entered = epoch, updates, samples, False
         self.order = self.order if state["order"] == "auto" else state["order"]
+
+    def _is_between_updates(self, done: int, legs: Any) -> bool:
+        if legs == []:
+            return done == 0
+        try:
+            edges = [plan.bounds(len(self.samples), plan.Leg(*leg))[1][:-1] for leg in legs]
+        except (TypeError, ValueError, ZeroDivisionError):
+            return False
+        return done in edges[-1] and all(ranks > 0 for ranks, *_ in legs)

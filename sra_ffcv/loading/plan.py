@@ -1,6 +1,7 @@
 """Which samples each rank sees in each update of an epoch."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -84,7 +85,7 @@ def updates(order: np.ndarray, leg: Leg, done: int, rank: int, batch_size: int) 
     """The updates of a leg that come after the first `done` samples."""
     first, edges = bounds(len(order), leg)
     planned = []
-    for number, (start, end) in enumerate(zip(edges, edges[1:], strict=False), first):
+    for number, (start, end) in enumerate(itertools.pairwise(edges), first):
         if start >= done:
             parts = even_parts(end - start, leg.ranks)
             own = order[start + sum(parts[:rank]) :][: parts[rank]]

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Prefetch(Generic[T]):
-    """Runs jobs in order on one thread, `ahead` of the consumer. A job's error is raised where its result is taken."""
+    """Runs jobs in order on one thread, `ahead` of the consumer. `take` raises a job's error."""
 
     def __init__(self, jobs: Iterable[Callable[[], T]], ahead: int, on_start: Callable[[], None]) -> None:
         self._jobs, self._closed = iter(jobs), False
@@ -42,6 +42,6 @@ class Prefetch(Generic[T]):
     def close(self) -> None:
         """Wait for the job in hand, and drop the others."""
         self._closed = True
-        # The garbage collector closes a forgotten iterator on any thread, even one that the job is waiting for.
+        # The garbage collector closes a forgotten iterator on any thread, even one that the job waits for.
         self._thread.shutdown(wait=threading.current_thread() is self._consumer, cancel_futures=True)
         self._pending.clear()

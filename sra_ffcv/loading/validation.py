@@ -18,8 +18,8 @@ from sra_ffcv.ops.decoders import CenterCropDecoder
 class ValidationLoader(BetonLoader):
     """Yields (images, labels): normalised, channels-last and on `device`. `batch_indices` names the samples.
 
-    The ranks see every image exactly once between them, in order. Nothing is padded, so one rank may have fewer
-    batches than another, or none: run the model without its DDP wrapper, and sum over the ranks afterwards.
+    The ranks see every image exactly once between them, in order. Nothing is padded, so one rank may have
+    fewer batches than another, or none: run the model without its DDP wrapper, and sum over the ranks later.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class ValidationLoader(BetonLoader):
         resolution: int | None = None,
         *,
         resize: int | None = None,
+        interpolation: str = "bilinear",
         indices: Any = None,
         mean: Sequence[float] = IMAGENET_MEAN,
         std: Sequence[float] = IMAGENET_STD,
@@ -41,7 +42,8 @@ class ValidationLoader(BetonLoader):
             resize = self.resolution if self.small else round(self.resolution * 256 / 224)
         self.device = torch.device(device)
         self.batch_indices = self.indices[:0]
-        self._pipeline = Pipeline(self.beton, CenterCropDecoder(self.resolution, resize, threads=threads))
+        decoder = CenterCropDecoder(self.resolution, resize, interpolation=interpolation, threads=threads)
+        self._pipeline = Pipeline(self.beton, decoder)
 
     def _batches(self) -> list[np.ndarray]:
         ranks = self._ranks

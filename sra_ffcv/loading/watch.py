@@ -11,9 +11,9 @@ from sra_ffcv.errors import InputError
 class WeightWatch:
     """Follows a model's weights through one epoch, from each batch handed out to the next request.
 
-    An update that leaves the weights unchanged proves nothing, since a loop may only be looking at batches. It
-    is a fault when they do change later. A wrapper that fetches ahead gives itself away at its very start, so
-    after the first timely change a loop is free to skip a step.
+    An update that leaves the weights unchanged proves nothing, since a loop may only be looking at batches.
+    It is a fault when they do change later. A wrapper that fetches ahead gives itself away at its very start,
+    so after the first timely change a loop is free to skip a step.
     """
 
     def __init__(self, model: torch.nn.Module) -> None:
@@ -24,7 +24,7 @@ class WeightWatch:
         ]
         self._identities = set(map(id, self._weights))
         self._steps = self._lent_at = 0
-        self._backward_ran = self._trusted = self._missed = self._scored = False
+        self._backward_ran = self._trusted = self._missed = self._unused = self._scored = False
         # Fused optimisers and those that write to `.data` leave a tensor's version as it was.
         self._step_hook = register_optimizer_step_post_hook(self._note_step)
         self._backward_hooks = [
@@ -49,13 +49,18 @@ class WeightWatch:
 
     def check(self, ended_update: bool) -> None:
         """The loop asks for the batch after that one."""
-        if self._changes() == self._lent_at:
-            self._missed |= ended_update and not self._trusted and not self._step_was_skipped()
-        elif self._scored and self._missed:
+        changed = self._changes() != self._lent_at
+        # Gradients give away a loop that writes to `.data` by hand, whose steps cannot be seen.
+        if self._scored and ((self._missed and changed) or (self._unused and self._backward_ran)):
             raise InputError(
                 "a batch was fetched before the update ahead of it, so its scores were stale. Do not wrap "
-                "DualLoader in a prefetcher; to accumulate gradients, set update_size"
+                "DualLoader in a prefetcher. To accumulate gradients set update_size, and to resume call "
+                "load_state_dict"
             )
+        if not changed:
+            if ended_update and not self._trusted:
+                self._missed |= not self._step_was_skipped()
+                self._unused |= not self._backward_ran
         elif self._scored and not ended_update:
             raise InputError(
                 "the weights changed in the middle of an update, which makes scores stale. "

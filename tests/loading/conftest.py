@@ -1,25 +1,18 @@
 import numpy as np
 import pytest
+from ffcv.pipeline.compiler import Compiler
+from loading.loops import pictures
 
+from sra_ffcv import write_beton
 from sra_ffcv.beton.reader import Beton
-from sra_ffcv.beton.writer import write_beton
-
-
-def pictures(count, size, classes=5):
-    """Smooth random pictures whose colour tells their class. `size(random)` gives each one's sides."""
-    random = np.random.default_rng(0)
-    for index in range(count):
-        height, width = size(random)
-        coarse = random.integers(0, 160, (-(-height // 4), -(-width // 4), 3))
-        coarse[..., index % classes % 3] += 20 * (index % classes)
-        yield coarse.repeat(4, 0).repeat(4, 1)[:height, :width].astype(np.uint8), index % classes
 
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """64 JPEGs of mixed sizes."""
     path = tmp_path_factory.mktemp("photos") / "train.beton"
-    write_beton(path, list(pictures(64, lambda random: random.integers(70, 120, 2))), storage="jpeg", progress=False)
+    samples = pictures(64, lambda random: random.integers(70, 120, 2))
+    write_beton(path, samples, storage="jpeg", progress=False)
     return Beton(path)
 
 
@@ -27,5 +20,28 @@ def photos(tmp_path_factory):
 def tiles(tmp_path_factory):
     """200 lossless images of 16 x 16."""
     path = tmp_path_factory.mktemp("tiles") / "train.beton"
-    write_beton(path, list(pictures(200, lambda _: (16, 16))), progress=False)
+    write_beton(path, pictures(200), progress=False)
     return Beton(path)
+
+
+@pytest.fixture(scope="session")
+def paged(tmp_path_factory):
+    """2,000 images of 16 x 16, in pages of 10."""
+    path = tmp_path_factory.mktemp("paged") / "train.beton"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sra_ffcv.beton.container.PAGE_SIZE", 8192)
+        write_beton(path, pictures(2000), progress=False)
+    beton = Beton(path)
+    assert len(np.unique(beton.images["data_ptr"] // beton.reader.page_size)) >= 200
+    return beton
+
+
+@pytest.fixture(autouse=True)
+def ffcv_compiler(request, monkeypatch):
+    """FFCV compiles a few lines for each loader, which takes longer than most of these tests."""
+    monkeypatch.setattr(Compiler, "is_enabled", "compiled" in request.fixturenames)
+
+
+@pytest.fixture
+def compiled():
+    """Leaves FFCV's compiler on, as users have it."""
