@@ -66,7 +66,8 @@ def _base_key(seed: int, stream: str, epoch: int) -> int:
 def sample_keys(seed: int, stream: str, epoch: int, indices: Any, copies: Any = None) -> np.ndarray:
     """A uint64 key for each sample of a batch. By default, an index that repeats is a new copy each time."""
     copies = copy_numbers(indices) if copies is None else copies
-    return _keys(_base_key(seed, stream, epoch), np.array(indices, np.int64), np.array(copies, np.int64))
+    indices, copies = np.asarray(indices).astype(np.int64), np.asarray(copies).astype(np.int64)
+    return _keys(_base_key(seed, stream, epoch), indices, copies)
 
 
 def copy_numbers(indices: Any) -> np.ndarray:

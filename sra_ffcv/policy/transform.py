@@ -1,5 +1,6 @@
 """A policy as a torchvision-style transform, for use outside FFCV."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -42,19 +43,24 @@ class Transform:
         return Image.frombytes("RGB", image.size, self._array(pixels, index).data)
 
     def _tensor(self, image: torch.Tensor, index: Any) -> torch.Tensor:
-        if image.dtype != torch.uint8 or image.ndim < 3 or image.shape[-3] != 3 or not image.is_cpu:
+        if image.dtype != torch.uint8 or image.ndim < 3 or image.shape[-3] not in (1, 3) or not image.is_cpu:
             raise InputError(
-                f"a tensor must be uint8 of shape [..., 3, H, W] on the CPU, not {image.dtype} of "
+                f"a tensor must be uint8 of shape [..., 1 or 3, H, W] on the CPU, not {image.dtype} of "
                 f"{list(image.shape)} on {image.device}: put the transform before ToTensor and Normalize"
             )
-        return torch.from_numpy(self._array(image.movedim(-3, -1).numpy(), index)).movedim(-1, -3)
+        planes = np.moveaxis(image.numpy(), -3, 0)
+        pixels = np.empty((*planes.shape[1:], 3), np.uint8)
+        for channel in range(3):  # Several times faster than NumPy's or torch's own transposing copy.
+            pixels[..., channel] = planes[channel % len(planes)]
+        result = np.moveaxis(self._array(pixels, index)[..., : len(planes)], -1, -3)
+        return torch.from_numpy(result).as_subclass(type(image))
 
     def _array(self, image: np.ndarray, index: Any) -> np.ndarray:
         if image.dtype != np.uint8 or image.ndim < 3 or image.shape[-1] != 3:
             raise InputError(
                 f"an array must be uint8 of shape [..., H, W, 3], not {image.dtype} of {list(image.shape)}"
             )
-        images = image.reshape(int(np.prod(image.shape[:-3])), *image.shape[-3:])
+        images = image.reshape(math.prod(image.shape[:-3]), *image.shape[-3:])
         keys = torch.empty(len(images), dtype=torch.int64).random_().numpy().view(np.uint64)
         indices = None if index is None else np.atleast_1d(index).ravel()
         return self.policy.apply(images, keys, indices, threads=1).reshape(image.shape)

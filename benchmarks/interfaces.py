@@ -1,0 +1,110 @@
+"""The operators as FFCV operations and as transforms, on one core: python benchmarks/interfaces.py PHOTOS"""
+
+import argparse
+import functools
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from ffcv import transforms as stock
+from ffcv.fields.decoders import IntDecoder, SimpleRGBImageDecoder
+from ffcv.loader import Loader
+from PIL import Image
+from timing import interleaved, load_photos, machine
+from timm.data.auto_augment import rand_augment_transform
+from torchvision.transforms import v2
+
+import sra_ffcv
+from sra_ffcv import Transform
+
+BATCH = 256
+CLOCK = time.process_time  # It counts FFCV's pipeline thread, and no other process.
+
+
+def row(title: str, ours: float, theirs: float, count: int) -> None:
+    print(f"{title:<56}{ours / count * 1e6:9.2f}{theirs / count * 1e6:9.2f}{theirs / ours:8.2f}x")
+
+
+def in_a_stock_loader(images: np.ndarray, batches: int, path: Path) -> None:
+    """An operation's time is that of an epoch with it, less that of an epoch which only decodes."""
+    sra_ffcv.write_beton(path, [(image, 0) for image in images], storage="raw", progress=False)
+    side, indices = images.shape[1], np.tile(np.arange(len(images)), batches * BATCH // len(images))
+
+    def epoch_of(*operations):
+        pipelines = {"image": [SimpleRGBImageDecoder(), *operations], "label": [IntDecoder()]}
+        loader = Loader(str(path), BATCH, num_workers=1, indices=indices, pipelines=pipelines)
+        return lambda: sum(1 for _ in loader)
+
+    # A loader rotates through five buffers, so the direct call gets as many.
+    sources, targets = (np.stack([images[:BATCH]] * 5) for _ in range(2))
+    generator = np.random.default_rng(0)
+    layers = generator.integers(14, size=(batches, BATCH, 2)), generator.uniform(-1, 1, (batches, BATCH, 2))
+
+    def direct():
+        for at, drawn in enumerate(zip(*layers, strict=True)):
+            sra_ffcv.apply_operators(sources[at % 5], *drawn, targets[at % 5], threads=1)
+
+    loaders = {
+        "decode": epoch_of(),
+        "augment": epoch_of(sra_ffcv.RandAugment(2, "uniform")),
+        "ours": epoch_of(sra_ffcv.PadCrop(side // 8), sra_ffcv.Cutout(side // 2)),
+        "stock": epoch_of(
+            stock.RandomTranslate(side // 8), stock.RandomHorizontalFlip(), stock.Cutout(side // 2)
+        ),
+    }
+    seconds = interleaved({**loaders, "direct": direct}, 9, CLOCK)
+    added = {name: seconds[name] - seconds["decode"] for name in loaders}
+    row(
+        f"{side} px, RandAugment in a loader / apply_operators",
+        added["augment"],
+        seconds["direct"],
+        len(indices),
+    )
+    row(f"{side} px, PadCrop and Cutout / FFCV's own", added["ours"], added["stock"], len(indices))
+
+
+def as_transforms(images: np.ndarray) -> None:
+    pictures = [Image.fromarray(image) for image in images]
+    tensors = [torch.from_numpy(image).permute(2, 0, 1).contiguous() for image in images]
+    bilinear, config = {"interpolation": v2.InterpolationMode.BILINEAR}, "rand-m9-mstd0.5-inc1"
+    timms = rand_augment_transform(config, {"interpolation": Image.Resampling.BILINEAR})
+    rand_augment, trivial = sra_ffcv.torchvision_rand_augment, sra_ffcv.torchvision_trivial_augment_wide
+    for title, inputs, policy, theirs in [
+        (
+            "Pillow, bilinear / torchvision RandAugment",
+            pictures,
+            rand_augment(**bilinear),
+            v2.RandAugment(**bilinear),
+        ),
+        ("Pillow, nearest / torchvision RandAugment", pictures, rand_augment(), v2.RandAugment()),
+        ("tensor, nearest / torchvision RandAugment", tensors, rand_augment(), v2.RandAugment()),
+        ("Pillow / torchvision TrivialAugmentWide", pictures, trivial(), v2.TrivialAugmentWide()),
+        (f"Pillow, bilinear / timm {config}", pictures, sra_ffcv.timm_policy(config), timms),
+    ]:
+        sides = {side: functools.partial(each, side, inputs) for side in (Transform(policy), theirs)}
+        row(f"{images.shape[1]} px, {title}", *interleaved(sides, 5, CLOCK).values(), len(images))
+
+
+def each(transform, inputs: list) -> None:
+    for image in inputs:
+        transform(image)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="a folder of photographs")
+    photos = parser.parse_args().photos
+    torch.set_num_threads(1)
+    print(machine("ffcv", "torchvision", "timm", "pillow"))
+    print(f"{'microseconds per image':<56}{'ours':>9}{'peer':>9}")
+    with tempfile.TemporaryDirectory() as folder:
+        for side, batches in (224, 60), (32, 200):
+            images = load_photos(photos, side, side, BATCH if side > 32 else batches * BATCH)
+            in_a_stock_loader(images, batches, Path(folder) / f"{side}.beton")
+            as_transforms(images[:BATCH])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Labelled grids of augmented images."""
