@@ -13,7 +13,7 @@ from sra_ffcv.errors import InputError
 from sra_ffcv.loading.dual import DualLoader
 from sra_ffcv.loading.validation import ValidationLoader
 from sra_ffcv.training.models import channel_statistics
-from sra_ffcv.training.policies import phase_policies, score_function
+from sra_ffcv.training.policies import PhasePolicy, phase_policies, score_function
 from sra_ffcv.training.recipe import Recipe
 from sra_ffcv.training.step import Step
 
@@ -100,8 +100,10 @@ def _check_same_classes(train: Beton, val: Beton) -> None:
         )
 
 
-def training_loader(recipe: Recipe, data: Data, step: Step) -> DualLoader:
-    explore, refine = phase_policies(recipe, len(data.train))
+def training_loader(
+    recipe: Recipe, data: Data, step: Step, policies: tuple[PhasePolicy, PhasePolicy] | None = None
+) -> DualLoader:
+    explore, refine = policies or phase_policies(recipe, len(data.train))
     mean, std = channel_statistics(recipe, step.model)
     return DualLoader(
         data.train,
@@ -137,6 +139,7 @@ def validation_loader(
         batch_size=min(recipe.micro_batch, recipe.batch_size),
         resolution=recipe.resolution,
         resize=recipe.val_resize,
+        interpolation=recipe.val_interpolation,
         indices=indices,
         mean=mean,
         std=std,

@@ -15,6 +15,7 @@ from sra_ffcv.errors import InputError
 from sra_ffcv.training.data import open_data, training_loader, validation_loader
 from sra_ffcv.training.footprint import check_fits
 from sra_ffcv.training.models import create_model
+from sra_ffcv.training.operator_weights import OperatorWeights
 from sra_ffcv.training.ranks import Ranks, join
 from sra_ffcv.training.recipe import Recipe
 from sra_ffcv.training.record import Record
@@ -68,8 +69,13 @@ class Training:
         recipe, data, ranks = self.recipe, self.data, self.ranks
         model = create_model(recipe, data.num_classes, starting_weights=not checkpoint)
         self.step = Step(recipe, model, ranks)
+        self.learner = None
+        if recipe.weight_steps:
+            self.learner = OperatorWeights(recipe, data, self.step, ranks, lambda: self.history)
         with (
-            training_loader(recipe, data, self.step) as self.loader,
+            training_loader(
+                recipe, data, self.step, self.learner.policies if self.learner else None
+            ) as self.loader,
             validation_loader(recipe, data.val, data.val_indices, model, ranks.device) as self.val_loader,
             self.stop,
         ):
@@ -105,12 +111,13 @@ class Training:
                     self._reseed()
 
     def _end_epoch(self) -> None:
+        learned = self.learner.learn(lambda: self.stop.number) if self.learner else {}
         batches = itertools.takewhile(lambda _: not self.stop.number, self.val_loader)
         measured = validate(self.step.result, batches, self.ranks, self.step.autocast)
         self._count_time(training=False)
         self._save_or_stop_if_due()  # This leaves if a signal cut any rank's validation short.
         totals = self._checked_totals()
-        line = {"epoch": len(self.history) + 1, **measured, **summary(totals)}
+        line = {"epoch": len(self.history) + 1, **measured, **summary(totals), **learned}
         self.history.append(line | {"lr": self.step.lr, "ranks": self.ranks.size})
         self.scores = fold_scores(self.scores, totals)
         self.tally = Tally(len(self.data.train), self.ranks)

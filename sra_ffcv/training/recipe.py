@@ -100,6 +100,8 @@ class Augmentation(_Section):
         None, "names, or weights as '{Rotate: 2, Color: 1}'; by default the paper's 14"
     )
     drop_operators: Names = _key((), "operators to leave out")
+    weight_steps: Whole = _key(0, "learn the operators' weights in this many steps; needs holdout")
+    weight_rate: Positive = _key(0.02, "how far one such step moves the logarithms of the weights")
     ranges: str = _key("paper", "the operators' ranges: paper, torchvision, wide, timm or timm-inc")
     interpolation: Literal["bilinear", "nearest"] = _key("bilinear", "of the geometric operators")
     fill: Level = _key(0, "the grey level that geometric operators uncover")
@@ -156,6 +158,8 @@ class Recipe(Machine, Optimisation, Augmentation, Data, Network):
             raise ValueError(f"warmup_epochs ({self.warmup_epochs:g}) exceeds epochs ({self.epochs})")
         if self.tied_weight and self.copies != 2:
             raise ValueError(f"tied_weight compares two views, so copies must be 2, not {self.copies}")
+        if self.weight_steps and not self.holdout:
+            raise ValueError("weight_steps learns from validation data, so it needs a holdout such as 0.1")
         if self.pretrained and self.weights:
             raise ValueError("pretrained and weights both say where to start: give one of them")
         return self
