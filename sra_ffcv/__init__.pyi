@@ -1,3 +1,4 @@
+from .beton.reader import Beton as Beton
 from .beton.writer import write_beton as write_beton
 from .errors import DamagedSampleError as DamagedSampleError
 from .errors import InputError as InputError
