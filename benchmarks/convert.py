@@ -2,7 +2,7 @@
 
     python benchmarks/convert.py PHOTOS [--parquet CIFAR10_FOLDER]
 
-PHOTOS is a folder of class folders. Both writers are timed after their imports, which take FFCV several seconds.
+PHOTOS is a folder of class folders. Both writers are timed after their imports, which favours FFCV.
 """
 
 import argparse

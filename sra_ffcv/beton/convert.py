@@ -62,7 +62,7 @@ def convert(
         files = Files(source, staging.scratch, progress)
         dataset = read_source(files, options)
         notes = files.ignored()
-        _settle_splits(dataset, options, notes)
+        _settle_splits(dataset, notes)
         names = selection.class_list(dataset)
         if exif_rotation is None:
             exif_rotation = not (dataset.unrotated or is_published_unrotated(names))
@@ -121,19 +121,17 @@ def _samples(split: Split, order: list[int], label_of: dict[str, int]) -> Iterat
     return (Sample(split.names[at], image, label_of[split.labels[at]]) for at, image in images)
 
 
-def _settle_splits(dataset: Dataset, options: Options, notes: list[str]) -> None:
+def _settle_splits(dataset: Dataset, notes: list[str]) -> None:
     splits = dataset.splits
     if not any(split.names for split in splits.values()):
         raise InputError(f"no image of this data set ({dataset.layout}) has a label")
-    if options.with_extra and dataset.layout != "SVHN":
-        raise InputError(f"--with-extra is for SVHN's .mat files, and this layout is {dataset.layout}")
     if "test" in splits and "val" not in splits:
         splits["val"] = splits.pop("test")
         notes.append("The test split is stored as val.beton")
 
 
 def _stale_betons(paths: dict[str, Path], splits: Collection[str], classes: list[str]) -> list[Path]:
-    """An earlier validation set may overlap the new training set. An earlier training set is never removed."""
+    """An earlier validation set may overlap the new training set. An earlier training set always stays."""
     train = paths["train"]
     if "train" not in splits and train.exists():
         described = sidecar.beside(train)

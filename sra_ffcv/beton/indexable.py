@@ -4,11 +4,13 @@ import operator
 import os
 import sys
 from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from sra_ffcv.beton import sidecar
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.pool import Sample, ordered_map
 from sra_ffcv.beton.storage import Source
@@ -29,7 +31,7 @@ class Indexable:
             raise InputError("the data set is empty")
         if classes is not None and (isinstance(classes, str | set | Mapping) or not len(classes)):
             raise InputError("classes must be a list of names, in the order of their labels")
-        self.classes = _own_classes(dataset) if classes is None else [str(name) for name in classes]
+        self.classes = _own_classes(dataset) if classes is None else sidecar.distinct(classes)
         self._labels = {name: label for label, name in enumerate(self.classes or ())}
         self._limit = len(self.classes) if self.classes else MAX_CLASSES
         self._dataset = dataset.samples if _is_plain_image_folder(dataset) else dataset
@@ -59,7 +61,8 @@ class Indexable:
         try:
             if isinstance(image, str | os.PathLike):
                 name = os.fsdecode(image)
-                return Sample(name, Blob(os.path.abspath(name), 0, os.path.getsize(name)), label)
+                path = Path(name).absolute()
+                return Sample(name, Blob(str(path), 0, path.stat().st_size), label)
             return Sample(name, _own_copy(image, index), label)
         except OSError as error:
             return Sample(name, error, label)
@@ -121,7 +124,7 @@ def _own_classes(dataset: Any) -> list[str] | None:
     names = getattr(dataset, "wnids", None) or getattr(dataset, "classes", None)
     if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None):
         return None
-    return [str(name) for name in names] or None
+    return sidecar.distinct(names) or None
 
 
 def _is_plain_image_folder(dataset: Any) -> bool:

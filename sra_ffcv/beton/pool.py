@@ -1,9 +1,10 @@
 """Stores images on many cores and hands them back in order.
 
-Threads do the work, which needs no start-up, no pickling of pixels and no `__main__` guard. In a long job each
-thread passes image files on to a process of its own, because parsing them holds the interpreter lock. These
-are fresh interpreters that run this module: `multiprocessing` would fork, which hangs once Numba has started
-threads, or run the user's script again. They end when their pipe closes, so a killed parent leaves none behind.
+Threads do the work, which needs no start-up, no pickling of pixels and no `__main__` guard. In a long job
+each thread passes image files on to a process of its own, because parsing them holds the interpreter lock.
+These are fresh interpreters that run this module: `multiprocessing` would fork, which hangs once Numba has
+started threads, or run the user's script again. They end when their pipe closes, so a killed parent leaves
+none behind.
 """
 
 import collections

@@ -47,8 +47,8 @@ def refuse_untrained(dataset: Dataset, classes: list[str]) -> None:
     for name, split in dataset.splits.items():
         if extra := sorted(untrained.intersection(split.labels)):
             raise InputError(
-                f"{name} has {counted(len(extra), 'class')} that train lacks: {some(extra)}. Check the spelling "
-                "and that train is complete, or keep the other classes with --classes"
+                f"{name} has {counted(len(extra), 'class')} that train lacks: {some(extra)}. "
+                "Check the spelling and that train is complete, or keep the other classes with --classes"
             )
 
 

@@ -4,6 +4,7 @@ Every later release must read every earlier version. New keys may be added freel
 the ones they do not know. The version rises only when an existing key changes its meaning.
 """
 
+import collections
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,6 +20,13 @@ _END_OF_HEAD = ', "names":\n'
 
 def beside(beton: Path) -> Path:
     return beton.with_suffix(".json")
+
+
+def distinct(classes: Sequence[Any]) -> list[str]:
+    """Two classes may share a name, as ImageNet's two cranes do. Their labels then tell them apart."""
+    names = [str(name) for name in classes]
+    uses = collections.Counter(names)
+    return [name if uses[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]
 
 
 def write(file: TextIO, head: dict[str, Any], names: Sequence[str]) -> None:

@@ -26,7 +26,7 @@ class Staging:
     def __enter__(self) -> "Staging":
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file, where a folder is needed")
-        self._made_folder = not self.folder.exists()
+        self._made = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
         self._area.mkdir(parents=True, exist_ok=True)
         # Opened for writing, because NFS grants no exclusive lock otherwise.
         self._lock = (self._area / "lock").open("ab")
@@ -46,8 +46,8 @@ class Staging:
         with self._lock:
             self._carry_out_plan()
             shutil.rmtree(self._area, ignore_errors=True)
-        # NFS keeps the area while the lock is open. Neither folder goes unless it is empty.
-        for folder in (self._area, self.folder) if self._made_folder else (self._area,):
+        # NFS keeps the area while the lock is open. No folder goes unless it is empty.
+        for folder in (self._area, *self._made):
             with contextlib.suppress(OSError):
                 folder.rmdir()
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

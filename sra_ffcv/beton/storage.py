@@ -71,12 +71,9 @@ class Storage:
             # JPEG decodes at 1/2, 1/4 or 1/8 scale for less. Twice the target size keeps the result sharp.
             target = self._target(width, height)
             image.draft(None, (2 * target[0], 2 * target[1]))
-            upright = not (self.exif_rotation and pixels.rotation(image))
-            if (
-                upright
-                and image.mode in ("RGB", "L")
-                and (stored := self._store_plain_jpeg(data, image.size))
-            ):
+            upright = not self.exif_rotation or pixels.rotation(image) is None
+            plain = upright and image.mode in ("RGB", "L")
+            if plain and (stored := self._store_plain_jpeg(data, image.size)):
                 return stored
         full, drafted = (width, height), image.size
         array = pixels.as_viewed(image, self.exif_rotation)

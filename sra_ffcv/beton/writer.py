@@ -54,9 +54,11 @@ def write_beton(
 
     An image is a Pillow image, a uint8 array or tensor, the bytes of an image file, or a path. A label is a
     whole number, or a name in `classes`. Sample i of the beton is `dataset[i]` unless `shuffle` is set or a
-    sample is skipped. Pass `storage="original"` for validation data. The data set is read on the calling thread
-    unless `threadsafe` allows more. docs/convert.md describes each option.
+    sample is skipped. Pass `storage="original"` for validation data. The data set is read on the calling
+    thread unless `threadsafe` allows more. docs/convert.md describes each option.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"the call is write_beton(path, dataset), and a {type(path).__name__} is no path")
     path = Path(path).expanduser()
     if not path.name or sidecar.beside(path) == path:
         raise InputError(f"{path} cannot be the name of a beton. End it in .beton")

@@ -20,16 +20,7 @@ SORTED_VAL = {f"{VAL_CLASS[name]}/{name}": data for name, data in VAL.items()}
 
 
 def devkit():
-    columns = [
-        "ILSVRC2012_ID",
-        "WNID",
-        "words",
-        "gloss",
-        "num_children",
-        "children",
-        "wordnet_height",
-        "num_train_images",
-    ]
+    columns = ["ILSVRC2012_ID", "WNID", "words", "gloss", "num_children", "children", "height", "images"]
     rows = [(at, wnid, "crane, bird", "a gloss", 0, [], 0, 2) for at, wnid in enumerate(WNIDS, 1)]
     rows.append((1001, "n00001740", "entity", "the root", 4, [1, 2, 3, 4], 1, 0))
     meta = io.BytesIO()

@@ -26,11 +26,12 @@ _DEEPEST_ARCHIVE = 3
 
 def read_source(files: Files, options: Options) -> Dataset:
     if options.layout is not None:
-        one_of("the layout", options.layout, list(LAYOUTS))
+        one_of("layout", options.layout, list(LAYOUTS))
     # Archives stay shut while the files around them make a data set: people keep a download beside its copy.
     for _ in range(_DEEPEST_ARCHIVE + 1):
         files.open_missing_parts()
         if layout := _recognise(files, options):
+            _refuse_unused(options, layout)
             return LAYOUTS[layout].read(files, options)
         if not files.open_archives():
             break
@@ -49,11 +50,18 @@ def _recognise(files: Files, options: Options) -> str | None:
     return found[0] if found else None
 
 
+def _refuse_unused(options: Options, layout: str) -> None:
+    if options.with_extra and layout != "svhn":
+        raise InputError(f"--with-extra is for SVHN's .mat files, and this layout is {layout}")
+    if options.label_column and layout not in ("parquet", "webdataset", "table"):
+        raise InputError(f"--label-column is for tables and shards, and this layout is {layout}")
+
+
 def _unrecognised(files: Files, options: Options) -> InputError:
     source = files.source
     if options.layout:
         return InputError(f"{source} does not have the layout {options.layout}")
     if files.images:
-        return InputError(f"the images in {source} have no labels. {folders.CURE}")
+        return InputError(f"the images in {source} have no labels. {folders.cure(files)}")
     held = f"only {some(list(files))}" if len(files) else "no files"
     return InputError(f"{source} holds no images and no known data set: it has {held}")

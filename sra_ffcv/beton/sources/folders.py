@@ -5,11 +5,10 @@ from collections.abc import Container, Iterable, Mapping
 
 from sra_ffcv.beton.progress import counted, some
 from sra_ffcv.beton.sources.dataset import Dataset, Options, Split
-from sra_ffcv.beton.sources.files import Files, parent
+from sra_ffcv.beton.sources.files import Files, parent, suffix
 from sra_ffcv.beton.sources.splits import SPLIT_WORDS, split_in
 from sra_ffcv.errors import InputError
 
-CURE = "Sort them into one folder per class, or add a CSV file with the columns file and label"
 _NO_CLASS = ("images", "imgs", "img", "photos", "unknown", "unlabeled", "unlabelled")
 Tree = dict[str, list[str]]  # the images under each folder of one level. Those beside them are under ""
 
@@ -67,11 +66,18 @@ def read_splits(files: Files, found: Mapping[str, tuple[str, list[str]]]) -> dic
             continue
         if len(loose) >= total or (loose and split != "train"):
             where = some([prefix or str(files.source)])
-            raise InputError(f"{where} has {counted(len(loose), 'image')} in no class folder. {CURE}")
+            raise InputError(f"{where} has {counted(len(loose), 'image')} in no class folder. {cure(files)}")
         names = [name for names in tree.values() for name in names]
         labels = [label for top, names in tree.items() for label in [_class_name(top)] * len(names)]
         splits[split] = Split.of(names, labels, files.take_images(names))
     return splits
+
+
+def cure(files: Files) -> str:
+    """What to do about images without labels."""
+    tables = [name for name in files.others if suffix(name) in ("csv", "tsv")]
+    unused = f". No row of {some(tables)} has both the name of an image and a label" if tables else ""
+    return f"Sort them into one folder per class, or add a CSV file with the columns file and label{unused}"
 
 
 def _class_name(folder: str) -> str:

@@ -1,6 +1,5 @@
 """Parquet files as the Hugging Face hub has them."""
 
-import collections
 import contextlib
 import functools
 import importlib.util
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sra_ffcv.beton import sidecar
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.progress import bar, counted, some
 from sra_ffcv.beton.sources.dataset import Dataset, Options, Split
@@ -130,8 +130,7 @@ def _class_names(feature: Any) -> list[str] | None:
         return None
     if len(names) == 1000 and names[0].startswith("tench") and names[-1].startswith("toilet"):
         return _imagenet_ids()
-    uses = collections.Counter(names)
-    return [str(name) if uses[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]
+    return sidecar.distinct(names)
 
 
 @functools.cache

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from sra_ffcv.beton.progress import some
 from sra_ffcv.beton.sources.files import IMAGE_SUFFIXES, suffix
 from sra_ffcv.beton.sources.parsing import decode_text
+from sra_ffcv.beton.sources.splits import split_in
 from sra_ffcv.errors import InputError
 
 _FILE_HEADER = re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|id)?s?|path|name")
 _LABEL_HEADER = re.compile(r"(label|class|classe|category|categorie|target|species|breed)(e?s|name|id)?")
-_SPLIT_HEADER = re.compile(r"split|set|subset|dataset|partition")
-_DELIMITERS = ",;\t|"
+_DELIMITERS = ",;\t| "
 _ROWS_TO_JUDGE = 200
 
 
@@ -33,13 +33,15 @@ class Sheet:
     def __init__(
         self, name: str, data: bytes, is_image: Callable[[str], bool], label_column: str | None
     ) -> None:
-        self.name = some([name])
+        self.name, self._is_image = some([name]), is_image
         self._text = decode_text(data)
         starts = {mark: list(itertools.islice(self._cells(mark), _ROWS_TO_JUDGE)) for mark in _DELIMITERS}
         naming = {
             mark: [(line, cells) for line, cells in rows if len(cells) > 1 and any(map(is_image, cells))]
             for mark, rows in starts.items()
         }
+        # Spaces also part the words of any prose, where a number could pass for a file's name.
+        naming[" "] = [row for row in naming[" "] if any(suffix(cell) in IMAGE_SUFFIXES for cell in row[1])]
         self._delimiter = max(_DELIMITERS, key=lambda mark: len(naming[mark]))
         body = naming[self._delimiter]
         self.names_images = bool(body)
@@ -54,7 +56,7 @@ class Sheet:
             return with_suffix, bool(named and _FILE_HEADER.fullmatch(titles[at])), len(named)
 
         self._file = max(range(self._width), key=likeness_to_files, default=0)
-        self._split = next((at for at, title in enumerate(titles) if _SPLIT_HEADER.fullmatch(title)), None)
+        self._split = next((at for at in range(self._width) if _holds_splits(titles[at], columns[at])), None)
         rest = [at for at in range(self._width) if at not in (self._file, self._split)]
         if label_column:
             found = [at for at in rest if _plain(label_column) in (titles[at], str(at + 1))]
@@ -75,6 +77,8 @@ class Sheet:
         for line, cells in self._cells(self._delimiter):
             if line <= self._header_line or cells == self._header:
                 continue
+            if any(map(self._holds_rows, cells)):
+                raise InputError(f"{self.name} has a quote before line {line} that is not closed. Remove it")
             if len(cells) > self._width:
                 raise InputError(
                     f"line {line} of {self.name} has {len(cells)} cells, not {self._width}. "
@@ -83,6 +87,10 @@ class Sheet:
             cells += [""] * (self._width - len(cells))
             split = "" if self._split is None else cells[self._split]
             yield Row(line, cells[self._file], _label(cells[self._label]), split)
+
+    def _holds_rows(self, cell: str) -> bool:
+        lines = cell.split("\n")[1:]
+        return any(self._is_image(part.strip(' "')) for line in lines for part in line.split(self._delimiter))
 
     def _cells(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         """The rows that are not blank, without the blank cells at their ends."""
@@ -112,6 +120,12 @@ def _header(rows: list[tuple[int, list[str]]], body: list[tuple[int, list[str]]]
             break
         end, header = line, cells if len(cells) > 1 else header
     return end, header
+
+
+def _holds_splits(title: str, cells: list[str]) -> bool:
+    if title in ("set", "subset", "dataset"):  # These may also say where an image came from.
+        return any(map(split_in, cells))
+    return title in ("split", "partition")
 
 
 def _plain(title: str) -> str:

@@ -73,5 +73,5 @@ def _check_complete(split: str, shards: Sequence[str]) -> None:
         if (absent := next((number for number in expected if number not in present), None)) is not None:
             raise InputError(
                 f"{split} has only {len(present):,} of its {len(expected):,} shards: number {absent} is the "
-                f"first missing beside {some(shards[:1])}. Download the rest, or number them from 0 without gaps"
+                f"first missing beside {some(shards[:1])}. Download the rest, or renumber them from 0"
             )

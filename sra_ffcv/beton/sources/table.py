@@ -1,5 +1,6 @@
 """A table of file names and labels beside the images."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -12,21 +13,22 @@ from sra_ffcv.beton.sources.splits import split_in, split_of_path
 from sra_ffcv.errors import InputError
 
 _MOST_TABLES = 20  # of one kind. More are annotations of single images or classes.
+_REMARK = re.compile(r"#|(grand )?(total|sum|count)\W*$", re.IGNORECASE)
 _NO_LABEL = ("", "-1")
 Entries = dict[str, tuple[str, str]]  # each image's split and label
 
 
 def matches(files: Files, options: Options) -> bool:
-    return bool(_tables(files) and _sheets(files, _Finder(files.images), options))
+    return bool(_tables(files) and _sheets(files, options))
 
 
 def read(files: Files, options: Options) -> Dataset:
     finder = _Finder(files.images)
     entries: Entries = {}
-    sheets = _sheets(files, finder, options)
+    sheets = _sheets(files, options)
     for name, sheet in sheets.items():
-        _add_rows(entries, sheet, split_in(basename(name)), finder)
-    if not options.layout and files.root == files.source and _repeats_folders(entries):
+        _add_rows(entries, sheet, name, finder)
+    if not _is_asked_for(files, options) and _repeats_folders(entries):
         return folders.read(files, options)
     _refuse_spellings({label for _, label in entries.values()})
     splits = {}
@@ -59,9 +61,12 @@ def _tables(files: Files) -> list[str]:
     ]
 
 
-def _sheets(files: Files, finder: "_Finder", options: Options) -> dict[str, Sheet]:
+def _sheets(files: Files, options: Options) -> dict[str, Sheet]:
+    stems = {_parts(basename(name))[1] for name in files.images}
     sheets = {
-        name: Sheet(name, files.others[name].read(), finder.knows, options.label_column)
+        name: Sheet(
+            name, files.others[name].read(), lambda cell: _parts(cell)[1] in stems, options.label_column
+        )
         for name in _tables(files)
     }
     sheets = {name: sheet for name, sheet in sheets.items() if sheet.names_images}
@@ -70,11 +75,15 @@ def _sheets(files: Files, finder: "_Finder", options: Options) -> dict[str, Shee
     places = {
         folder for folder in set(map(parent, files.images)) if folder and not split_in(basename(folder))
     }
-    chosen = options.layout or options.label_column or files.root != files.source
-    return declared or (sheets if chosen or len(places) < 2 else {})
+    return declared or (sheets if _is_asked_for(files, options) or len(places) < 2 else {})
 
 
-def _add_rows(entries: Entries, sheet: Sheet, table_split: str | None, finder: "_Finder") -> None:
+def _is_asked_for(files: Files, options: Options) -> bool:
+    return bool(options.layout or options.label_column) or files.root != files.source
+
+
+def _add_rows(entries: Entries, sheet: Sheet, table: str, finder: "_Finder") -> None:
+    table_split, place = split_in(basename(table)), split_of_path(parent(table))
     for row in sheet.rows():
         where = f"line {row.line} of {sheet.name}"
         split = split_in(row.split) if row.split else table_split
@@ -82,7 +91,7 @@ def _add_rows(entries: Entries, sheet: Sheet, table_split: str | None, finder: "
             raise InputError(f"{where} has the split {some([row.split])}. Use train, val or test")
         if not row.file:
             raise InputError(f"{where} names no file. Fill it in, or delete the row")
-        found = finder.find(row.file, split)
+        found = finder.find(row.file, split, place)
         if len(found) > 1:
             raise InputError(f"{where} could mean any of {some(found)}. Write the file's whole path")
         if not found and _is_remark(row):
@@ -97,7 +106,7 @@ def _add_rows(entries: Entries, sheet: Sheet, table_split: str | None, finder: "
 
 
 def _is_remark(row: Row) -> bool:
-    return row.file.startswith("#") or not (row.label or suffix(row.file) in IMAGE_SUFFIXES)
+    return bool(_REMARK.match(row.file)) or not (row.label or suffix(row.file) in IMAGE_SUFFIXES)
 
 
 def _repeats_folders(entries: Entries) -> bool:
@@ -118,7 +127,8 @@ def _refuse_spellings(labels: set[str]) -> None:
     seen: dict[str, str] = {}
     # Single letters are classes in both cases.
     for label in sorted(label for label in labels if len(label) > 1):
-        if (other := seen.setdefault(label.casefold(), label)) != label:
+        plain = unicodedata.normalize("NFKC", label).casefold().replace("_", " ").rstrip(".")
+        if (other := seen.setdefault(plain or label, label)) != label:
             raise InputError(
                 f"the table has both the labels {some([other, label])}. Spell each class one way"
             )
@@ -150,15 +160,14 @@ class _Finder:
             alike.append(name)
             self._index.setdefault((folders[-1] if folders else "", stem), []).append(name)
 
-    def knows(self, cell: str) -> bool:
-        return (None, _parts(cell)[1]) in self._index
-
-    def find(self, cell: str, split: str | None) -> list[str]:
+    def find(self, cell: str, split: str | None, place: str | None) -> list[str]:
+        """`split` is the row's, and `place` that of the folder where its table lies."""
         folders, stem, ending = _parts(cell)
         keys = [(folders[-1], stem), ("", stem)] if folders else [(None, stem)]
         found = [name for key in keys for name in self._index.get(key, ()) if _fits(name, folders, ending)]
         # `train/1.png` and `test/1.png` are different images, and one must never stand in for the other.
-        split = split or ("train" if self._shared_names and not folders else None)
+        if not split and not split_of_path("/".join(folders)):
+            split = place or ("train" if self._shared_names and not folders else None)
         if split and split in self._splits and (self._shared_names or len(found) > 1):
             found = [name for name in found if split_of_path(parent(name)) in (split, None)]
         if len(found) > 1:

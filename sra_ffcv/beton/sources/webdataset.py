@@ -41,9 +41,9 @@ def read(files: Files, options: Options) -> Dataset:
             files.leave_out(names, f"of the {split} split, which has no labels")
         elif len(labels) < len(names):
             raise InputError(
-                f"{some([names[found.index(None)]])} has no label. Each image in a shard needs a .cls file, or "
-                "a .json file with the key label or the one given as --label-column. If each tar is a class, "
-                "pass --layout folders"
+                f"{some([names[found.index(None)]])} has no label. Each image in a shard needs a .cls file, "
+                "or a .json file with the key label or the one given as --label-column. "
+                "If each tar is a class, pass --layout folders"
             )
         else:
             splits[split] = Split.of(names, labels, files.take_images(names))
@@ -94,8 +94,8 @@ def _check_counts(files: Files, counts: dict[str, int]) -> None:
         for split, count in counts.items():
             if expected.get(split) not in (None, count):
                 raise InputError(
-                    f"the {split} shards hold {counted(count, 'sample')}, but {info} lists {expected[split]}. "
-                    "Download the missing shards"
+                    f"the {split} shards hold {counted(count, 'sample')}, "
+                    f"but {info} lists {expected[split]}. Download the missing shards"
                 )
         if absent := [split for split in expected if split and split not in counts]:
             files.notes.append(f"{info} also lists {some(absent)}, of which there is no shard")
