@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sra_ffcv.machine import available_cores
 
 _LIBRARIES = (
-    "On Debian or Ubuntu: apt-get install libopencv-dev libturbojpeg0-dev pkg-config g++ libgl1 libglib2.0-0. "
+    "With apt: apt-get install libopencv-dev libturbojpeg0-dev pkg-config g++ libgl1 libglib2.0-0. "
     "Without root, make a conda environment from environment.yml"
 )
 _REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir ffcv==1.0.2"

@@ -21,14 +21,18 @@ class DamagedSampleError(InputError):
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
     """Return `value` as an int, or refuse it by name."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+    if not isinstance(value, (int, Integral)) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
 
 
 def real_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
     """Return `value` as a finite float within the bounds, or refuse it by name."""
-    if not isinstance(value, Real) or not math.isfinite(value) or not least <= float(value) <= most:
+    if (
+        not isinstance(value, (float, int, Real))
+        or not math.isfinite(value)
+        or not least <= float(value) <= most
+    ):
         bounds = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
         raise InputError(f"{name} must be a number{bounds if least > -math.inf else ''}, not {value!r}")
     return float(value)

@@ -1,5 +1,6 @@
 """Runs each image of a batch through its own list of kernels, while it stays in the core's cache."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def run_chains(
     """`kernels[i, d]` is the address of layer d's kernel for image i, or zero to skip the layer."""
     count, height, width, _ = images.shape
     batch = address_of(images), address_of(out), height, width, int(nearest)
-    threads.run(_run, count, workers, _layout(height, width)[-1], batch, fill, kernels, values, urgent=urgent)
+    threads.run(_run, count, workers, _memory(height, width), batch, fill, kernels, values, urgent=urgent)
 
 
 @entry
@@ -34,6 +35,11 @@ def _layout(height: int, width: int) -> tuple[int, int, int, int]:
     first = aligned(3 * width + 2 * SLACK)
     image = aligned(3 * height * width + SLACK)
     return first, first + image, first + 2 * image, first + 2 * image + scratch_size(height, width)
+
+
+@functools.lru_cache
+def _memory(height: int, width: int) -> int:
+    return _layout(height, width)[-1]
 
 
 @helper

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from llvmlite import binding
+from numba.core import codegen, compiler, event
 from numba.core.registry import cpu_target
 
 # FFCV compiles with fastmath, and a callee that does not say otherwise inherits it.
@@ -39,9 +40,34 @@ def _versioned(function: Any) -> Any:
     return function
 
 
+class _HelperLibrary(codegen.JITCodeLibrary):
+    """Keeps a helper as plain LLVM code for its callers to inline, and makes no machine code of it.
+
+    Numba would inline the code as the back end left it, with `a + b` turned into "b bytes past the pointer
+    a". Where a is zero, the optimiser then deletes the access as undefined. This compiles faster, too. It
+    relies on Numba's internals, so pyproject.toml allows only the versions that were tested.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "linkonce_odr"
+        self._shared_module = self._final_module.clone()
+        unused = binding.create_new_module_pass_manager()
+        unused.add_global_dead_code_eliminate_pass()
+        unused.run(self._final_module, self._codegen._pass_builder())
+
+
+class _HelperCompiler(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only compiled code calls. It is cached as part of its callers."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(forceinline=True, pipeline_class=_HelperCompiler, **unwrapped, **_OPTIONS)(function)
 
 
 def entry(function: Callable[..., Any]) -> Any:

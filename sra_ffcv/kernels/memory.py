@@ -1,5 +1,7 @@
 """Raw memory and calls for compiled code. An address is a plain integer, and nothing is bounds-checked."""
 
+import ctypes
+import mmap
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,19 @@ from numba.extending import intrinsic
 
 _BYTES = ir.IntType(8).as_pointer()
 _WORD = ir.IntType(64)
+_LIBC = ctypes.CDLL(None)
 
 
 def address_of(array: np.ndarray) -> int:
     """Where an array's data starts. Python calls this, and keeps the array alive while it is in use."""
     return array.ctypes.data
+
+
+def use_huge_pages(array: np.ndarray) -> None:
+    """Advise the system as NumPy does for its own large arrays. torch, which allocates FFCV's, does not."""
+    if array.nbytes >= 1 << 22:
+        start = address_of(array) & -mmap.PAGESIZE
+        _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(array.nbytes), mmap.MADV_HUGEPAGE)
 
 
 @intrinsic

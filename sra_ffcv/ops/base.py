@@ -18,6 +18,7 @@ from ffcv.pipeline.operation import Operation
 from ffcv.pipeline.state import State
 
 from sra_ffcv.errors import InputError, whole_number
+from sra_ffcv.kernels.memory import use_huge_pages
 from sra_ffcv.policy.draws import chosen_seed, copy_numbers, sample_keys
 
 _operations: "weakref.WeakValueDictionary[int, KeyedOperation]" = weakref.WeakValueDictionary()
@@ -117,6 +118,7 @@ def _process(handle: int, source: Any, memory: Any, indices: Any) -> None:
             copies += seen[indices]
             seen[indices] = copies + 1
         threads = getattr(getattr(thread, "loader", None), "num_workers", None)
+        use_huge_pages(out)
         operation.process(source, out, indices, copies, epoch, threads)
     except Exception as error:
         if not stock:

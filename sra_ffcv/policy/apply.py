@@ -8,6 +8,7 @@ import numpy as np
 
 from sra_ffcv.errors import InputError, one_of
 from sra_ffcv.kernels.chain import run_chains
+from sra_ffcv.kernels.jit import entry
 from sra_ffcv.policy.images import Colour, rgb, source_and_target
 from sra_ffcv.policy.operators import OPERATORS, compiled
 from sra_ffcv.policy.ranges import Ranges, arguments, range_table
@@ -43,11 +44,19 @@ def apply_operators(
             f"and {magnitudes.dtype}"
         )
     operators, magnitudes = operators.astype(np.int64, "C"), magnitudes.astype(np.float64, "C")
-    if len(wrong := operators[operators.view(np.uint64) >= len(OPERATORS)]):
-        raise InputError(f"unknown operator {wrong[0]}: OPERATORS has indices 0 to {len(OPERATORS) - 1}")
-    if len(wrong := magnitudes[~(np.abs(magnitudes) <= 1)]):
-        raise InputError(f"a magnitude must be a number from -1 to 1, not {wrong[0]}")
+    if (at := _first_wrong(operators.ravel(), magnitudes.ravel(), len(OPERATORS))) >= 0:
+        if not 0 <= (wrong := operators.flat[at]) < len(OPERATORS):
+            raise InputError(f"unknown operator {wrong}: OPERATORS has indices 0 to {len(OPERATORS) - 1}")
+        raise InputError(f"a magnitude must be a number from -1 to 1, not {magnitudes.flat[at]}")
     return renderer.render(images, operators, magnitudes, out, threads)
+
+
+@entry
+def _first_wrong(operators: np.ndarray, magnitudes: np.ndarray, known: int) -> int:
+    for at in range(len(operators)):
+        if not (0 <= operators[at] < known and abs(magnitudes[at]) <= 1):
+            return at
+    return -1
 
 
 class Renderer:

@@ -35,7 +35,8 @@ def source_and_target(images: Any, out: np.ndarray | None, count: int) -> tuple[
 
 def rgb(fill: Any) -> tuple[int, int, int]:
     """A grey level or an RGB colour, as three ints."""
-    channels = tuple(fill) if isinstance(fill, (tuple, list, np.ndarray)) else (fill,) * 3
-    if len(channels) != 3 or max(whole_number("fill", channel, least=0) for channel in channels) > 255:
+    given = fill if isinstance(fill, (tuple, list, np.ndarray)) else (fill,)
+    channels = [whole_number("fill", channel, least=0) for channel in given]
+    if len(channels) not in (1, 3) or max(channels) > 255:
         raise InputError(f"fill must be one or three numbers from 0 to 255, not {fill!r}")
-    return int(channels[0]), int(channels[1]), int(channels[2])
+    return channels[0], channels[len(channels) // 2], channels[-1]

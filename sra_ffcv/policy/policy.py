@@ -131,16 +131,23 @@ def _bounds(magnitude: Magnitude) -> tuple[float, float]:
 
 
 @helper
-def _pick(weights: np.ndarray, draw: float) -> int:
+def _pick(ends: np.ndarray, draw: float) -> int:
+    """`ends` is the running sum of the weights."""
+    chosen, point = 0, draw * ends[-1]
+    for index in range(len(ends)):
+        chosen += ends[index] <= point
+    return min(chosen, len(ends) - 1)
+
+
+@helper
+def _add_up(ends: np.ndarray, weights: np.ndarray, taken: np.ndarray) -> None:
     total = 0.0
-    for weight in weights:
-        total += weight
-    passed, chosen = 0.0, 0
     for index in range(len(weights)):
-        if weights[index] > 0 and passed <= draw * total:
-            chosen = index
-        passed += weights[index]
-    return chosen
+        weight = weights[index]
+        for operator in taken:
+            weight *= operator != index
+        total += weight
+        ends[index] = total
 
 
 @entry
@@ -156,15 +163,14 @@ def _draw(
 ) -> tuple[np.ndarray, np.ndarray]:
     low, high, noise, chance, bins = settings
     operators, magnitudes = np.empty((len(keys), depth), np.int64), np.empty((len(keys), depth))
-    left = np.empty(len(weights))
+    ends, taken = np.empty(len(weights)), np.empty(depth, np.int64)
+    _add_up(ends, weights, taken[:0])
     for sample, key in enumerate(keys):
-        for index in range(len(weights)):
-            left[index] = weights[index]
         for layer in range(depth):
             slot = _SLOTS * layer
-            operator = _pick(left, uniform(key, slot + _OPERATOR))
             if not repeats:
-                left[operator] = 0
+                _add_up(ends, weights, taken[:layer])
+            operator = taken[layer] = _pick(ends, uniform(key, slot + _OPERATOR))
             if not math.isnan(own[operator]):
                 magnitude = own[operator]
             elif len(scores) and not math.isnan(scores[sample]):
