@@ -1,4 +1,4 @@
-"""Refuses a batch that cannot fit in main memory, where Linux would kill the process without a word."""
+"""Tries the model on one image before a run starts, to refuse a resolution or a batch that cannot work."""
 
 import math
 
@@ -12,11 +12,17 @@ from sra_ffcv.training.step import Step
 
 def check_fits(step: Step, samples_per_rank: int) -> None:
     recipe = step.recipe
-    if step.device.type != "cpu":
-        return
+    try:
+        kept = kept_for_backward(step.model, recipe.resolution)
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
+    except (RuntimeError, AssertionError) as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{recipe.model} cannot take images of {recipe.resolution} px: {cause}") from error
     samples = min(recipe.micro_batch, samples_per_rank)
-    each = recipe.copies * kept_for_backward(step.model, recipe.resolution) // (2 if step.autocast else 1)
-    if samples * each > (limit := memory_limit()):
+    each = recipe.copies * kept // (2 if step.autocast else 1)
+    # A GPU that runs out of memory raises an error, but Linux kills the process without a word.
+    if step.device.type == "cpu" and samples * each > (limit := memory_limit()):
         fitting = 2 ** int(math.log2(max(1, limit // 2 // each)))
         raise InputError(
             f"a pass over {samples:,} samples needs {in_bytes(samples * each)} of memory, and there are "
@@ -34,6 +40,6 @@ def kept_for_backward(model: torch.nn.Module, resolution: int) -> int:
 
     # Evaluation mode leaves BatchNorm's statistics alone.
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        model.eval()(torch.zeros(1, 3, resolution, resolution))
+        model.eval()(next(model.parameters()).new_zeros(1, 3, resolution, resolution))
     weights = {tensor.untyped_storage().data_ptr() for tensor in model.train().state_dict().values()}
     return sum(size for address, size in kept.items() if address not in weights)

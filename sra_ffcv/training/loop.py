@@ -55,6 +55,12 @@ def train(
             return Training(record, ranks, stop).run(checkpoint)
         except torch.OutOfMemoryError:
             raise InputError("the GPU is out of memory. A lower --micro-batch keeps the batch size") from None
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise InputError(
+                "BatchNorm needs two images in a pass. Raise --batch-size or --micro-batch"
+            ) from None
 
 
 class Training:

@@ -6,7 +6,7 @@ The defaults are the SRA paper's common settings. This module loads neither torc
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def _listed(value: Any) -> Any:
@@ -17,6 +17,12 @@ def _bounds(value: Any) -> Any:
     if value == "uniform":
         return (0.0, 1.0)
     return _listed(value) if isinstance(value, str) and "," in value else value
+
+
+def _in_order(value: Any) -> Any:
+    if isinstance(value, tuple) and value[0] > value[1]:
+        raise ValueError("the lower bound comes first")
+    return value
 
 
 def _not_yes_or_no(value: Any) -> Any:
@@ -36,7 +42,9 @@ Rate = Annotated[float, Field(ge=0, lt=1), _NUMBER]
 Level = Annotated[int, Field(ge=0, le=255), _NUMBER]
 # The papers go up to 3.1. The limit catches "9" where 0.9 is meant.
 Strength = Annotated[float, Field(ge=0, le=3.5), _NUMBER]
-Magnitude = Annotated[Strength | tuple[Strength, Strength], BeforeValidator(_bounds)]
+Magnitude = Annotated[
+    Strength | tuple[Strength, Strength], BeforeValidator(_bounds), AfterValidator(_in_order)
+]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Phases = Annotated[tuple[Literal["explore", "refine"], ...], BeforeValidator(_listed)]
 Means = Annotated[tuple[Fraction, Fraction, Fraction], BeforeValidator(_listed)]
