@@ -56,6 +56,11 @@ class BetonLoader:
     def _ranks(self) -> Ranks:
         return Ranks.now(self._distributed)
 
+    @property
+    def world_size(self) -> int:
+        """How many ranks share the samples."""
+        return self._ranks.size
+
     def _begin(self) -> contextlib.ExitStack:
         """End the iteration before, and return what holds this one's thread and hooks."""
         self.close()

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -87,7 +87,8 @@ class DualLoader(BetonLoader):
         super().__init__(data, indices, batch_size, resolution, mean, std, threads, distributed)
         self.seed, self.copies = whole_number("seed", seed, least=0), whole_number("copies", copies)
         self._update_size = None if update_size is None else whole_number("update_size", update_size)
-        self._place = Place(self.beton, np.sort(self.indices), self.seed, order)
+        self.indices.sort()
+        self._place = Place(self.beton, self.indices, self.seed, order)
         self._update_sizes()  # Refuses too few samples now, rather than at the first batch.
         self.mis_buffer = MISBuffer(len(self.beton), self.copies)
         self._schedules = {
@@ -120,7 +121,7 @@ class DualLoader(BetonLoader):
 
     @property
     def update_size(self) -> int:
-        return self._update_size or self.batch_size * self._ranks.size
+        return self._update_size or self.batch_size * self.world_size
 
     @property
     def updates_per_epoch(self) -> int:
@@ -128,11 +129,11 @@ class DualLoader(BetonLoader):
 
     def __len__(self) -> int:
         """The batches in a whole epoch. Every rank has as many."""
-        leg = plan.Leg(self._ranks.size, self.update_size, 0)
+        leg = plan.Leg(self.world_size, self.update_size, 0)
         return sum(plan.piece_count(size, leg, self.batch_size) for size in self._update_sizes())
 
     def _update_sizes(self) -> list[int]:
-        return plan.update_sizes(self.num_samples, self.update_size, self._ranks.size)
+        return plan.update_sizes(self.num_samples, self.update_size, self.world_size)
 
     @property
     def epoch(self) -> int:
@@ -150,6 +151,11 @@ class DualLoader(BetonLoader):
         if epoch != self.epoch or self._place.entered:
             self.close()
             self._place.start_epoch(epoch)
+
+    @property
+    def sampler(self) -> Self:
+        """Lightning, and loops written for DistributedSampler, call `loader.sampler.set_epoch`."""
+        return self
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last whole update handed out, in plain types. It is the same on every rank."""

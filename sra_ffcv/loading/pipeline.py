@@ -28,8 +28,11 @@ class Pipeline:
         self.descriptor = os.open(reader.file_name, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor)
         content = np.frombuffer(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ), np.uint8)
-        by_address = beton.images["data_ptr"].argsort(kind="stable")
-        self._storage = content, beton.images["data_ptr"][by_address], beton.sizes[by_address]
+        table = reader.alloc_table
+        if (table["ptr"][1:] <= table["ptr"][:-1]).any():  # Several of stock FFCV's workers wrote it.
+            by_address = beton.images["data_ptr"].argsort(kind="stable")
+            table = {"ptr": beton.images["data_ptr"][by_address], "size": beton.sizes[by_address]}
+        self._storage = content, table["ptr"], table["size"]
         columns = {name: column for column, name in enumerate(reader.field_names)}
         specs = {field: PipelineSpec(field, decoder)}
         self._graph = Graph(specs, reader.handlers, columns, reader.metadata, None)

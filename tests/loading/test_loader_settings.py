@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from ffcv.fields import BytesField, IntField, RGBImageField
+from ffcv.writer import DatasetWriter
 from loading.loops import RAW, looks, network, order, pictures, pixels
 from PIL import Image
 from torchvision import transforms
@@ -208,3 +210,13 @@ def test_a_wrong_setting_is_named_when_the_loader_is_built(tiles, settings, caus
 def test_wrong_scores_are_refused(tiles, score, cause):
     with pytest.raises(InputError, match=cause):
         looks(DualLoader(tiles, network(), score=score))
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_stock_beton_with_other_fields_gives_the_same_batches(tiles, tmp_path, compiled, workers):
+    fields = {"note": BytesField(), "picture": RGBImageField(write_mode="raw"), "target": IntField()}
+    samples = [(np.zeros(3, np.uint8), image, label) for image, label in pictures(200)]
+    writer = DatasetWriter(str(tmp_path / "stock.beton"), fields, num_workers=workers)
+    writer.from_indexed_dataset(samples, chunksize=7)
+    stock, ours = (list(DualLoader(data, network(), 50)) for data in (tmp_path / "stock.beton", tiles))
+    torch.testing.assert_close(stock, ours, rtol=0, atol=0)
