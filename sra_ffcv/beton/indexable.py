@@ -36,9 +36,10 @@ class Indexable:
         self._limit = len(self.classes) if self.classes else MAX_CLASSES
         self._dataset = dataset.samples if _is_plain_image_folder(dataset) else dataset
 
-    def samples(self, order: np.ndarray, threads: int) -> Generator[Sample, None, None]:
+    def samples(self, order: np.ndarray, workers: int, threadsafe: bool) -> Generator[Sample, None, None]:
         # One thread is the default: a data set that shares a file handle or a buffer between samples
         # would give wrong images on several, and nothing could tell.
+        threads = workers if threadsafe or _reads_a_file_each(self._dataset) else 1
         indices = order.tolist()
         yield from map(self._sample, indices) if threads == 1 else ordered_map(self._sample, indices, threads)
 
@@ -125,6 +126,16 @@ def _own_classes(dataset: Any) -> list[str] | None:
     if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None):
         return None
     return sidecar.distinct(names) or None
+
+
+def _reads_a_file_each(dataset: Any) -> bool:
+    """One of torchvision's own data sets with no code of the user's. Those in memory gain nothing."""
+    return (
+        getattr(type(dataset).__getitem__, "__module__", "").startswith("torchvision.datasets.")
+        and not any(getattr(dataset, hook, None) for hook in ("transform", "target_transform", "transforms"))
+        and getattr(getattr(dataset, "loader", dataset), "__module__", "").startswith("torchvision.")
+        and not hasattr(dataset, "data")
+    )
 
 
 def _is_plain_image_folder(dataset: Any) -> bool:

@@ -79,7 +79,7 @@ def as_viewed(image: Image.Image, rotate: bool) -> np.ndarray:
     _scale_transparent_colour(image)
     # Loading comes first because Pillow turns a TIFF by itself then, and drops the tag.
     image.load()
-    turn = rotation(image) if rotate else None
+    turn = rotation(image) if rotate and image.info else None
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_eight_bits(image)
     if image.has_transparency_data:

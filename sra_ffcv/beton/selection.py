@@ -32,10 +32,11 @@ def class_list(dataset: Dataset) -> list[str]:
 
 
 def class_subset(classes: list[str], wanted: Sequence[str]) -> list[str]:
-    chosen = {name if name in classes else unicodedata.normalize("NFC", name) for name in wanted}
+    known = set(classes)
+    chosen = {name if name in known else unicodedata.normalize("NFC", name) for name in wanted}
     if not chosen:
         raise InputError("the list of classes to keep is empty")
-    if unknown := sorted(chosen - set(classes)):
+    if unknown := sorted(chosen - known):
         raise InputError(f"there is no class {some(unknown)}. The classes are {some(classes, 10)}")
     return [name for name in classes if name in chosen]
 

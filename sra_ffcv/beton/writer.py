@@ -72,7 +72,7 @@ def write_beton(
     with Staging(path.parent, path.name) as staging:
         staging.check_replaceable([path], overwrite, "overwrite=True")
         writer = DraftWriter(staging, source.classes, workers, skip_unreadable, progress)
-        with contextlib.closing(source.samples(order, workers if threadsafe else 1)) as samples:
+        with contextlib.closing(source.samples(order, workers, threadsafe)) as samples:
             written = writer.write(path, samples, source.count, settings)
         writer.refuse_unreadable("skip_unreadable=True")
         staging.publish([path])

@@ -42,12 +42,13 @@ def _text(facts: dict[str, Any]) -> str:
     ]
     if counts := facts["class_counts"]:
         rows.append(("classes", f"{len(counts):,}: {some(list(counts), 5)}"))
-        rows.append(("per class", f"{min(counts.values()):,} to {max(counts.values()):,} samples"))
+        rows.append(("per class", _span(min(counts.values()), max(counts.values()))))
     if images := facts["images"]:
         shrunk = f"; larger images were shrunk to {images['shrunk_to']} px" if images["shrunk_to"] else ""
         rows.append(("storage", f"{images['jpeg']:,} JPEG, {images['raw']:,} raw{shrunk}"))
-        spread = "{min:,} to {max:,}, median {median:,}"
-        rows += [(key, spread.format(**images[key])) for key in ("width", "height", "bytes")]
+        for key in ("width", "height", "bytes"):
+            spread = images[key]
+            rows.append((key, _span(spread["min"], spread["max"], f", median {spread['median']:,}")))
     if settings := facts["storage"]:
         rows.append(("settings", ", ".join(f"{key}={value}" for key, value in settings.items())))
     if skipped := facts["skipped"]:
@@ -55,6 +56,10 @@ def _text(facts: dict[str, Any]) -> str:
     if check := facts["check"]:
         rows += _check_rows(check)
     return "\n".join(map(printable, [facts["path"], *(f"  {title:<10} {text}" for title, text in rows)]))
+
+
+def _span(least: int, most: int, detail: str = "") -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}{detail}"
 
 
 def _check_rows(check: dict[str, Any]) -> list[tuple[str, str]]:

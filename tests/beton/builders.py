@@ -75,6 +75,10 @@ def within(folder, files):
     return {f"{folder}/{name}": content for name, content in files.items()}
 
 
+def without(files, part):
+    return {name: data for name, data in files.items() if part not in name}
+
+
 def parquet(images, labels, classes=None, image="image", label="label", **more):
     """One shard as the `datasets` library writes it."""
     table = pyarrow.table({image: [{"bytes": data, "path": None} for data in images], label: labels, **more})

@@ -37,6 +37,7 @@ PACKINGS = {
     ),
     "half unpacked": (within("train", TRAIN) | {"train.zip": zipped(TRAIN), "val.zip": zipped(VAL)}, ""),
     "download beside its copy": (SPLIT | {"pets.zip": zipped(SPLIT)}, ""),
+    "a third folder": (within("seg_train", TRAIN) | within("seg_test", VAL) | pictures("seg_pred/1.jpg"), ""),
     "unlabelled test": (SPLIT | pictures("test/1.jpg", "test/2.jpg"), ""),
     "unlabelled test in a folder": (SPLIT | pictures("test/unknown/1.jpg"), ""),
 }
@@ -96,6 +97,7 @@ def test_the_summary_names_what_was_left_out(tmp_path):
         (["01", "03"], ["0", "01", "2", "03"]),
         (["2019", "999", "10000"], ["999", "2019", "10000"]),
         (["bus", "car", "train"], ["bus", "car", "train"]),
+        (["invalid", "valid"], ["invalid", "valid"]),
         (["bullet_train", "test_tube", "zebra"], ["bullet_train", "test_tube", "zebra"]),
         (["Cat", "cat", "a b", "x.y"], ["Cat", "a b", "cat", "x.y"]),
     ],
@@ -159,6 +161,8 @@ REFUSED = {
     "class only in val": (SPLIT | pictures("val/fox/1.jpg"), "val has 1 class that train lacks: fox"),
     "two val folders": (SPLIT | within("validation", VAL), "two folders could be the val split"),
     "split or class": (within("train", TRAIN) | within("more", VAL), "could be a split or a class"),
+    "unknown split": (within("train_set", TRAIN) | within("dev", VAL), "could be a split or a class"),
+    "flat test beside classes": (TRAIN | pictures("test/1.jpg"), "test could be a split or a class"),
     "splits inside classes": (
         pictures("cat/train/1.jpg", "cat/test/1.jpg", "dog/train/1.jpg"),
         "splits inside",

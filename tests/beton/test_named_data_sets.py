@@ -7,9 +7,11 @@ import pickle
 import numpy as np
 import pytest
 import scipy.io
-from beton.builders import Conversion, pairs, picture, pictures, save, tarred, within
+from beton.builders import Conversion, pairs, picture, pictures, save, tarred, within, without
 from torchvision import datasets
 
+from sra_ffcv import write_beton
+from sra_ffcv.beton.reader import Beton
 from sra_ffcv.errors import InputError
 
 
@@ -111,8 +113,13 @@ def test_food101(tmp_path, packed):
     assert done.betons["train"].sidecar["storage"]["exif_rotation"] is False
 
 
-def without(files, part):
-    return {name: data for name, data in files.items() if part not in name}
+def test_write_beton_takes_torchvisions_data_sets(tmp_path):
+    root = save(tmp_path, food101() | cifar(10))
+    for dataset in (datasets.Food101(root), datasets.CIFAR10(root)):
+        beton = Beton(write_beton(root / "a.beton", dataset, overwrite=True, workers=3, progress=False).path)
+        assert beton.classes == dataset.classes
+        for index, (image, label) in enumerate(dataset):
+            assert (beton.image(index).tobytes(), beton.labels[index]) == (image.tobytes(), label)
 
 
 REFUSED = {

@@ -22,10 +22,11 @@ from sra_ffcv.errors import InputError
 EARLIER = pictures("train/a/1.png", "train/b/1.png", "val/a/1.png")
 LATER = pictures("train/x/1.png", "train/y/1.png", "train/y/2.png", "val/y/1.png", start=5)
 WITH_PROCESSES = """
-import sys
+import signal, sys
 from sra_ffcv.beton import convert, pool
 from sra_ffcv.cli import main
 pool.PROCESSES_FROM = 0
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
 print(flush=True)
 main(sys.argv[1:])
 """

@@ -5,7 +5,18 @@ import json
 import numpy as np
 import pyarrow.parquet
 import pytest
-from beton.builders import Conversion, decoded, encoded, pairs, parquet, picture, tarred, within, zipped
+from beton.builders import (
+    Conversion,
+    decoded,
+    encoded,
+    pairs,
+    parquet,
+    picture,
+    tarred,
+    within,
+    without,
+    zipped,
+)
 
 from sra_ffcv.errors import InputError
 
@@ -44,10 +55,6 @@ def info(train):
             {"splits": {"train": {"num_samples": train}, "validation": {"num_samples": 4}}}
         )
     }
-
-
-def without(files, part):
-    return {name: data for name, data in files.items() if part not in name}
 
 
 SOURCES = {

@@ -24,22 +24,8 @@ def read(files: Files, options: Options) -> Dataset:
 def split_folders(files: Files) -> dict[str, tuple[str, list[str]]]:
     """Each split's folder and the images under it."""
     prefix, tree = _first_fork("", sorted(files.images), stop_at_split=True)
-    tops = [top for top in tree if top]
-    named = {top: split for top in tops if (split := split_in(top))}
-    nested = [top for top in named if any(_branches(f"{prefix}{top}/", tree[top]))]
-    others = [top for top in tops if top not in named]
-    exact = [top for top in named if top.lower() in SPLIT_WORDS]
-    # Classes are called `train`, `bullet_train` and `test_tube` too, so the neighbours decide.
-    if others and len(exact) < 2 and set(exact) & set(nested):
-        raise InputError(
-            f"{some([prefix + exact[0]])} could be a split or a class, since it lies beside {some(others)}. "
-            "If it is a split, pass it as SOURCE. If it is a class, rename it"
-        )
-    if others:
-        are_splits = bool(nested) and (len(exact) > 1 or len(set(named.values())) > max(len(others), 1))
-    else:
-        are_splits = bool(nested) or bool(exact) or len(set(named.values())) > 1
-    if not are_splits:
+    named = {top: split for top in tree if (split := split_in(top))}
+    if not _are_splits(prefix, tree, named):
         _refuse_inner_splits(prefix, tree)
         return {"train": ("", sorted(files.images))}
     splits: dict[str, tuple[str, list[str]]] = {}
@@ -90,6 +76,30 @@ def _branches(prefix: str, names: Iterable[str]) -> Tree:
         top, slash, _ = name[len(prefix) :].partition("/")
         tree.setdefault(top if slash else "", []).append(name)
     return tree
+
+
+def _are_splits(prefix: str, tree: Tree, named: Mapping[str, str]) -> bool:
+    """Classes are called `train`, `bullet_train` and `test_tube` too, so the neighbours decide."""
+
+    def folders_in(tops: Iterable[str]) -> set[str]:
+        return {inner for top in tops for inner in _branches(f"{prefix}{top}/", tree[top]) if inner}
+
+    others = [top for top in tree if top and top not in named]
+    exact = [top for top in named if top.lower() in SPLIT_WORDS]
+    nested, kinds = [top for top in named if folders_in([top])], len(set(named.values()))
+    if not others:
+        return bool(nested or exact) or kinds > 1
+    if nested and (len(exact) > 1 or (kinds > len(others) and not set(exact) & set(nested))):
+        return True
+    unclear = [top for top in exact if top in nested or top.lower() not in ("train", "training", "valid")]
+    if nested and len(folders_in(nested) & folders_in(others)) > 1:
+        unclear += nested
+    if unclear:
+        raise InputError(
+            f"{some([prefix + unclear[0]])} could be a split or a class: it lies beside {some(others)}. "
+            "If it is a split, keep only train, val and test side by side. If it is a class, rename it"
+        )
+    return False
 
 
 def _first_fork(

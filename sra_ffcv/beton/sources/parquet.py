@@ -100,12 +100,12 @@ def _index(files: Files, name: str, options: Options, split: str) -> _Shard:
         images = [column for column in images if column.partition(".")[0] in _IMAGE_COLUMNS] or images
         if len(images) != 1:
             raise InputError(f"{some([name])} needs one column of images. It has {some(schema.names, 12)}")
-        blanks = [None] * file.metadata.num_rows
+        blanks: list[str | None] = [None] * file.metadata.num_rows
         path = images[0].removesuffix(".bytes") + ".path"
         paths = file.read([path]).flatten().column(0).to_pylist() if path in leaves else blanks
         label = _label_column(schema.names, features, options)
         if label is None and split == "test":
-            return _Shard(name, blob, images[0], None, list(blanks), paths)
+            return _Shard(name, blob, images[0], None, blanks, paths)
         values = file.read([label]).column(0).to_pylist() if label else None
         if values is None or not all(isinstance(value, int | str | None) for value in values):
             raise InputError(

@@ -110,7 +110,8 @@ class Sheet:
 def _header(rows: list[tuple[int, list[str]]], body: list[tuple[int, list[str]]]) -> tuple[int, list[str]]:
     """The line on which titles and header end, and the header if there is one."""
     values = {cell for _, cells in body for cell in cells if cell}
-    end, header = 0, []
+    end = 0
+    header: list[str] = []
     for line, cells in itertools.takewhile(lambda row: row[0] < body[0][0], rows):
         is_known = any(_LABEL_HEADER.fullmatch(_plain(cell)) for cell in cells) and len(cells) > 1
         # A row whose file is missing must not pass for a header.
