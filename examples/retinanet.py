@@ -3,7 +3,7 @@
     python examples/retinanet.py coco/train2017 coco/annotations/instances_train2017.json \\
         --out runs/retinanet --val coco/val2017 coco/annotations/instances_val2017.json
 
-The defaults are those of RandAugment's appendix A.3 for ResNet-101; docs/detection.md lists what it leaves
+The defaults are those of RandAugment's appendix A.3 for ResNet-101; docs/research.md lists what it leaves
 open. The same command continues a stopped run. It needs `pip install pycocotools`.
 """
 
@@ -11,13 +11,12 @@ import argparse
 import json
 import math
 import sys
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torch import nn
@@ -26,10 +25,10 @@ from torchvision.models.detection.retinanet import RetinaNet, RetinaNetClassific
 from torchvision.ops import FeaturePyramidNetwork, sigmoid_focal_loss
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
+from sra_ffcv import Policy, augment_with_boxes
+from sra_ffcv.beton.pixels import as_viewed, open_image
 from sra_ffcv.errors import InputError, whole_number
-from sra_ffcv.policy.boxes import augment_with_boxes
-from sra_ffcv.policy.policy import Policy
-from sra_ffcv.training.run_folder import replacing
+from sra_ffcv.training.run_folder import RunFolder, replacing
 
 FOCAL_ALPHA, FOCAL_GAMMA = 0.25, 1.5
 RATE_AT_64, WEIGHT_DECAY = 0.08, 1e-4
@@ -44,18 +43,24 @@ class Coco(Dataset):
         self.folder, self.size, self.policy, self.seed, self.epoch = Path(folder), size, policy, seed, 0
         try:
             content = json.loads(Path(annotations).read_bytes())
-            self.categories = sorted(category["id"] for category in content["categories"])
+            self.content = None if policy else content  # Gigabytes for COCO, and only mAP needs it.
+            self.names = {category["id"]: category.get("name") for category in content["categories"]}
+            self.categories = sorted(self.names)
             self.images = [(image["id"], image["file_name"]) for image in content["images"]]
             self.sizes = [(image["width"], image["height"]) for image in content["images"]]
             labels = {category: label for label, category in enumerate(self.categories)}
-            self.objects = defaultdict(list)
+            self.objects = {identity: [] for identity, _ in self.images}
+            if len(self.objects) < len(self.images):
+                raise ValueError("two images have the same id")
             for found in content["annotations"]:
                 left, top, width, height = found["bbox"]
                 if not found.get("iscrowd") and width > 0 and height > 0:
                     row = left, top, left + width, top + height, labels[found["category_id"]]
                     self.objects[found["image_id"]].append(row)
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{annotations} is not in COCO's format: {error!r}") from None
+        except KeyError as error:
+            raise InputError(f"{annotations} is not in COCO's format: it has no key or id {error}") from None
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{annotations} is not in COCO's format: {error}") from None
         if not self.images:
             raise InputError(f"{annotations} lists no images")
         for _, name in self.images:
@@ -68,11 +73,14 @@ class Coco(Dataset):
     def picture(self, index):
         """The image as it was annotated: upright, unless only the stored orientation has the stated size."""
         name, (width, height) = self.images[index][1], self.sizes[index]
-        with Image.open(self.folder / name) as stored:
-            for image in ImageOps.exif_transpose(stored), stored:
-                if image.size == (width, height):
-                    return image.convert("RGB")
-        raise InputError(f"{name} is {stored.width}x{stored.height}, but was annotated at {width}x{height}")
+        for rotate in True, False:
+            try:
+                pixels = as_viewed(open_image((self.folder / name).read_bytes()), rotate)
+            except (OSError, ValueError) as error:
+                raise InputError(f"{name} cannot be read: {error}") from None
+            if (image := Image.fromarray(pixels)).size == (width, height):
+                return image
+        raise InputError(f"{name} is {image.width}x{image.height}, but was annotated at {width}x{height}")
 
     def __getitem__(self, index):
         image = self.picture(index)
@@ -191,13 +199,17 @@ def detect(model, data, categories, args, device):
     return results
 
 
-def mean_average_precision(results, annotations):
+def mean_average_precision(results, data):
     if not results:
         return 0.0
-    truth = COCO(annotations)
-    for found in truth.anns.values():  # Labelling tools often leave these out.
-        found.setdefault("iscrowd", 0)
-        found.setdefault("area", found["bbox"][2] * found["bbox"][3])
+    # Labelling tools often leave these keys out, and COCOeval never counts an object with id 0 as found.
+    objects = [
+        {"iscrowd": 0, "area": found["bbox"][2] * found["bbox"][3], **found, "id": number}
+        for number, found in enumerate(data.content["annotations"], start=1)
+    ]
+    truth = COCO()
+    truth.dataset = {"info": {}, **data.content, "annotations": objects}
+    truth.createIndex()
     evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
@@ -226,6 +238,7 @@ def parse(argv):
     ):
         parser.add_argument(flag, type=type(default), default=default, help=f"{meaning} ({default})")
     args = parser.parse_args(argv)
+    args.out = args.out.expanduser()
     for name in "size", "epochs", "batch_size", "micro_batch", "workers", "seed":
         whole_number(name, getattr(args, name), least=0 if name in ("workers", "seed") else 1)
     return args
@@ -233,16 +246,22 @@ def parse(argv):
 
 def main(argv=None):
     args = parse(argv)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     data = Coco(args.images, args.annotations, args.size, Policy(args.depth, args.magnitude), args.seed)
     validation = Coco(*args.val, args.size) if args.val else None
+    if validation and (unknown := validation.names.items() - data.names.items()):
+        raise InputError(f"{args.val[1]} has the category {unknown.pop()}, which {args.annotations} has not")
+    with RunFolder(args.out).lock():
+        run(args, data, validation)
+
+
+def run(args, data, validation):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(args.seed)
     model = create_model(args.backbone, len(data.categories), args.size).to(device)
     optimizer = torch.optim.SGD(model.parameters(), RATE_AT_64, momentum=0.9, weight_decay=WEIGHT_DECAY)
     names = "backbone", "depth", "magnitude", "size", "epochs", "batch_size", "seed"
     settings = {name: getattr(args, name) for name in names}
     settings |= {"format": 1, "images": len(data), "categories": data.categories}
-    args.out.mkdir(parents=True, exist_ok=True)
     checkpoint, done = args.out / "retinanet.pt", 0
     if checkpoint.exists():
         saved = torch.load(checkpoint, device, weights_only=True)
@@ -260,7 +279,7 @@ def main(argv=None):
     if validation:
         results = detect(model, validation, data.categories, args, device)
         (args.out / "detections.json").write_text(json.dumps(results))
-        print(f"mAP {mean_average_precision(results, args.val[1]):.1f}")
+        print(f"mAP {mean_average_precision(results, validation):.1f}")
 
 
 if __name__ == "__main__":

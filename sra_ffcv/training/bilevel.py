@@ -19,8 +19,8 @@ def second_order_term(
 ) -> Tensor:
     """The gradient in `chances` of the validation loss after one step of size `rate`: equations 2 to 4.
 
-    `training_losses` yields vectors that add up to each operator's loss, so only one part's graph is held at a
-    time. The training loss is their mean under `chances`, which makes those losses its gradient in `chances`.
+    `training_losses` yields vectors that add up to each operator's loss, so only one part's graph is held at
+    a time. The training loss is their mean under `chances`, so its gradient in `chances` is those losses.
     """
     start = _moved(weights, weights, 0)
     virtual = start

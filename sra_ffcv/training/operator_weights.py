@@ -28,7 +28,7 @@ LEAST = 1e-6  # An operator's share never reaches 0, from which it could not rec
 
 
 class OperatorWeights:
-    """Its only state is the last line of the run's metrics, which `history` gives, so it resumes with the run."""
+    """Its only state is the last line of metrics, which `history` gives, so it resumes with the run."""
 
     def __init__(
         self,
@@ -139,8 +139,8 @@ def trial_batches(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """As many batches as names, each with the position in `names` of the operator that each row tries.
 
-    Every image tries every operator in one of its layers and keeps its other draws, so the losses differ by that
-    operator alone. Each batch mixes the operators, or BatchNorm would remove what they do to all images alike.
+    Every image tries every operator in one of its layers and keeps its other draws, so the losses differ by
+    that operator alone. Each batch mixes the operators, or BatchNorm would undo much of what each one does.
     """
     rows = np.arange(len(images))
     layers = random.integers(policy.depth, size=len(images))

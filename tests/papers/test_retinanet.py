@@ -20,7 +20,7 @@ spec.loader.exec_module(retinanet)
 
 @pytest.fixture
 def coco(tmp_path):
-    """Three white rectangles, a crowd, an image of nothing, and category ids with a gap."""
+    """Three white rectangles, a crowd, an image of nothing, category ids with a gap, an id 0 and a BOM."""
     boxes = [[30, 24, 40, 30], [40, 20, 24, 36], [36, 30, 30, 20], None]
     for number, box in enumerate(boxes):
         image = Image.new("L" if number else "RGB", (100, 76))
@@ -33,10 +33,10 @@ def coco(tmp_path):
     objects.append({"image_id": 10, "category_id": 3, "bbox": [0, 0, 9, 9], "iscrowd": 1})
     content = {
         "images": [{"id": 10 + n, "file_name": f"{n}.png", "width": 100, "height": 76} for n in range(4)],
-        "annotations": [found | {"id": n + 1} for n, found in enumerate(objects)],
+        "annotations": [found | {"id": n} for n, found in enumerate(objects)],
         "categories": [{"id": 90}, {"id": 3}],
     }
-    (tmp_path / "boxes.json").write_text(json.dumps(content), encoding="utf-8")
+    (tmp_path / "boxes.json").write_text(json.dumps(content), encoding="utf-8-sig")
     return [str(tmp_path), str(tmp_path / "boxes.json")]
 
 
@@ -72,7 +72,7 @@ def test_perfect_detections_score_100(coco):
         Oracle(), data, data.categories, SimpleNamespace(batch_size=3, workers=0), "cpu"
     )
     assert results[1]["bbox"] == pytest.approx([40, 20, 24, 36])
-    assert retinanet.mean_average_precision(results, coco[1]) == pytest.approx(100)
+    assert retinanet.mean_average_precision(results, data) == pytest.approx(100)
 
 
 def test_trains_validates_and_continues(coco, tmp_path, capsys):
@@ -89,6 +89,13 @@ def test_trains_validates_and_continues(coco, tmp_path, capsys):
         retinanet.main([*command, "--magnitude", "0.6"])
 
 
+def test_validation_must_number_its_categories_as_training_does(coco, tmp_path):
+    other = tmp_path / "other.json"
+    other.write_bytes(Path(coco[1]).read_bytes().replace(b'{"id": 3}', b'{"id": 3, "name": "cat"}'))
+    with pytest.raises(InputError, match=r"category \(3, 'cat'\)"):
+        retinanet.main([*coco, f"--out={tmp_path}", "--val", coco[0], str(other)])
+
+
 def test_a_rotated_photograph_is_read_as_it_was_annotated(coco, tmp_path):
     data, exif = retinanet.Coco(*coco, 64), Image.Exif()
     upright, exif[0x0112] = data.picture(0), 6
@@ -103,6 +110,10 @@ def test_bad_annotations_are_named(coco, tmp_path):
         retinanet.Coco(*coco, 64)[2]
     (tmp_path / "2.png").unlink()
     with pytest.raises(InputError, match=r"lists 2\.png"):
+        retinanet.Coco(*coco, 64)
+    text = Path(coco[1]).read_text("utf-8-sig")
+    Path(coco[1]).write_text(text.replace('"image_id": 11', '"image_id": "11"'))
+    with pytest.raises(InputError, match="no key or id '11'"):
         retinanet.Coco(*coco, 64)
     Path(coco[1]).write_text('{"images": []}')
     with pytest.raises(InputError, match="not in COCO's format"):

@@ -17,6 +17,7 @@ from sra_ffcv.training.run_folder import RunFolder
 
 MOST_RUNS = 100_000
 _LONGEST_NAME = 120
+_SPACES = "Separate the values by spaces, as in --vary depth 1 2 3"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +89,10 @@ def _values(axes: Sequence[Sequence[str]], overrides: Mapping[str, Any]) -> dict
     for name, *texts in axes:
         key = name.replace("-", "_")
         if not texts:
-            raise InputError(f"--vary {name} has no values. Part them by spaces, as in --vary depth 1 2 3")
+            raise InputError(f"--vary {name} has no values. {_SPACES}")
+        # `variant basic,sra` and `magnitude 0.5,0.9` are valid single values, and would train one wrong row.
+        if len(texts) == 1 and "," in texts[0] and not texts[0].lstrip().startswith(("[", "{")):
+            raise InputError(f"--vary {name} {texts[0]} would be one row. {_SPACES}")
         if key == "seed":
             raise InputError("the table averages over seeds: give their number with --seeds, and not --vary")
         if key in values or key in overrides:
@@ -107,7 +111,7 @@ def _recipe(source: str, fixed: Sequence[str], overrides: Mapping[str, Any], cel
             if before.get(key) != after.get(key):
                 flag = key.replace("_", "-")
                 raise InputError(
-                    f"--{flag} would undo what the variant {cells['variant']} sets. To give it to some rows, put "
-                    f"it in a variant file. To give it to all, write --vary {flag} with that one value"
+                    f"--{flag} would undo what the variant {cells['variant']} sets. For some rows, put it in "
+                    f"a variant file. For all of them, write --vary {flag} with that one value"
                 )
     return load_recipe(source, variant=variants, **overrides, **varied)

@@ -18,6 +18,10 @@ def search(
     say: Callable[[str], None],
 ) -> None:
     """`finish` brings rows as far as it can, and prints their table. The search itself runs `seeds` seeds."""
+    if not rows[0].cells:
+        raise InputError(
+            "a search needs rows to choose from, such as --vary depth 1 2 3 --vary magnitude 0.5 0.9"
+        )
     if "holdout" in rows[0].cells:
         raise InputError(
             "a search compares its rows on the same held-out images, so holdout cannot be varied"
