@@ -1,7 +1,7 @@
 """The flags of every command that takes a recipe. They are the recipe's own fields."""
 
 import argparse
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from sra_ffcv.training.recipe import SECTIONS, Recipe
 from sra_ffcv.training.recipe_files import VARIANTS, load_recipe, names, parse_value
@@ -23,8 +23,11 @@ def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
 def add_flags(parser: argparse._ActionsContainer, *keys: str) -> None:
     for key in keys:
         field = Recipe.model_fields[key]
-        is_switch = field.annotation in (bool, bool | None)
-        kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if is_switch else {"metavar": "X"}
+        kind: dict[str, Any] = {"metavar": "X"}
+        if field.annotation in (bool, bool | None):
+            kind = {"action": argparse.BooleanOptionalAction}
+        elif get_origin(field.annotation) is Literal:
+            kind = {"metavar": "|".join(get_args(field.annotation))}
         flag = "--" + key.replace("_", "-")
         parser.add_argument(flag, default=argparse.SUPPRESS, help=field.description, **kind)
 

@@ -66,7 +66,7 @@ def test_the_number_of_ranks_may_change_within_an_epoch(data, out, alone, tmp_pa
 
 
 def test_ranks_evaluate_each_image_once(unbroken, tmp_path):
-    codes, logs = launch(tmp_path, *[["evaluate", str(unbroken), "--json"]] * 2)
+    codes, logs = launch(tmp_path, *[["evaluate", str(unbroken), "--json", "--device=cpu"]] * 2)
     figures, last = json.loads(logs[0].splitlines()[-1]), RunFolder(unbroken).metrics()[-1]
     assert codes == [0, 0] and figures == pytest.approx({name: last[name] for name in figures}, rel=1e-4)
     assert "val_top1" not in logs[1]
