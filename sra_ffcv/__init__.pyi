@@ -25,5 +25,6 @@ from .policy.presets import timm_policy as timm_policy
 from .policy.presets import torchvision_rand_augment as torchvision_rand_augment
 from .policy.presets import torchvision_trivial_augment_wide as torchvision_trivial_augment_wide
 from .policy.presets import trivial_augment as trivial_augment
+from .policy.score import euclidean_score as euclidean_score
 from .policy.score import magnitude_score as magnitude_score
 from .policy.transform import Transform as Transform
