@@ -9,6 +9,7 @@ from sra_ffcv.errors import DamagedSampleError
 from sra_ffcv.kernels import threads as pool
 from sra_ffcv.kernels import turbojpeg
 from sra_ffcv.kernels.jit import entry, helper
+from sra_ffcv.kernels.jpeg import LASTING_BYTES, Box, buffers, decode_box, start_afresh
 from sra_ffcv.kernels.memory import address_of, call, clear, copy, pointer
 from sra_ffcv.kernels.resize import Plan, overread, plan, resize
 from sra_ffcv.kernels.resize_weights import Axis, span
@@ -80,6 +81,12 @@ def _axis(windows: Any, at: int, axis: int) -> Axis:
     return Axis(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5] != 0)
 
 
+@helper
+def _box(rows: Axis, columns: Axis, kernel: int) -> Box:
+    (top, bottom), (left, right) = span(rows, kernel), span(columns, kernel)
+    return Box(top, bottom, left, right)
+
+
 @entry
 def _check(stored: Any, windows: Any, kernel: int, exact: bool, faults: Any) -> int:
     """Mark the records that cannot be right, and return the scratch memory that the largest image needs."""
@@ -93,9 +100,9 @@ def _check(stored: Any, windows: Any, kernel: int, exact: bool, faults: Any) -> 
         elif image.size != 3 * pixels if image.mode == RAW else pixels > 1024 * image.size:
             faults[at] = _WRONG_SIZE
         else:
-            most = max(
-                most, plan(rows, columns, kernel, exact, 0).end + 3 * pixels + overread(3 * image.width)
-            )
+            memory = plan(rows, columns, kernel, exact, LASTING_BYTES).end
+            work = buffers(image.size, image.height, image.width, _box(rows, columns, kernel), memory)
+            most = max(most, max(work.end, memory + 3 * pixels) + overread(3 * image.width + 64))
     return most
 
 
@@ -112,34 +119,35 @@ def _decode(
     faults: Any,
     library: Any,
 ) -> None:
+    start_afresh(scratch)
     for at in claimed(queue):
         image, rows, columns = _job(stored, windows, at)
-        target = out + at * rows.kept * columns.kept * 3
-        work = plan(rows, columns, kernel, exact, scratch)
-        faults[at] = _decode_one(target, image, rows, columns, kernel, work, readable_until, library)
+        work = plan(rows, columns, kernel, exact, scratch + LASTING_BYTES)
+        box = _box(rows, columns, kernel)
+        pixels, stride, faults[at] = _pixels(image, box, scratch, work.end, readable_until, library)
+        if not faults[at]:
+            _show(out + at * rows.kept * columns.kept * 3, pixels, stride, rows, columns, kernel, work)
 
 
 @helper
-def _decode_one(
-    target: int,
-    image: Stored,
-    rows: Axis,
-    columns: Axis,
-    kernel: int,
-    work: Plan,
-    readable_until: int,
-    library: Any,
-) -> int:
-    pixels, stride = image.address, 3 * image.width
+def _pixels(
+    image: Stored, box: Box, lasting: int, memory: int, readable_until: int, library: Any
+) -> tuple[int, int, int]:
+    """The address of the box's first RGB pixel, the bytes from one row to the next, and the fault."""
+    whole, stride, fault = image.address, 3 * image.width, _DECODED
     if image.mode == JPEG:
-        pixels = work.end
-        fault = _decode_whole(pixels, image, library)
-        if fault:
-            return fault
-    elif pixels + image.size + overread(stride) > readable_until:
-        pixels = work.end
-        copy(pixels, image.address, image.size)
-    pixels += span(rows, kernel)[0] * stride + 3 * span(columns, kernel)[0]
+        work = buffers(image.size, image.height, image.width, box, memory)
+        if decode_box(image.address, image.size, image.height, image.width, box, lasting, work):
+            return work.pixels + 3 * (box.left & 1), work.stride, _DECODED
+        whole, fault = memory, _decode_whole(memory, image, library)
+    elif whole + image.size + overread(stride) > readable_until:
+        whole = memory
+        copy(whole, image.address, image.size)
+    return whole + box.top * stride + 3 * box.left, stride, fault
+
+
+@helper
+def _show(target: int, pixels: int, stride: int, rows: Axis, columns: Axis, kernel: int, work: Plan) -> None:
     size = 3 * columns.kept
     if not (_is_copied(rows) and _is_copied(columns)):
         resize(target, pixels, stride, rows, columns, kernel, work)
@@ -148,7 +156,6 @@ def _decode_one(
     else:
         for y in range(rows.kept):
             copy(target + y * size, pixels + y * stride, size)
-    return _DECODED
 
 
 @helper

@@ -13,9 +13,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sra_ffcv.kernels.vector import Vector, i16, i32, i64, shuffle, u8
+from sra_ffcv.kernels.jit import target
+from sra_ffcv.kernels.vector import Vector, i16, i32, i64, shuffle, u8, u64
 
-_X86 = (("+avx512bw", 64, "avx512.{}.512"), ("+avx2", 32, "avx2.{}"))
+_FEATURES = target()[2].split(",")
+WIDTH = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16  # Bytes in a register.
 
 
 def _joined(b: Any, parts: list[Any]) -> Any:
@@ -30,18 +32,14 @@ def _pieces(b: Any, vector: Any, count: int) -> list[Any]:
     return [shuffle(b, vector, vector, range(at * lanes, (at + 1) * lanes)) for at in range(count)]
 
 
-def _native(context: Any, b: Any, names: tuple[str, str], result: Vector, args: Any) -> Any:
-    """An x86 instruction, by its AVX-512 and AVX2 names, on each register of the arguments. Else None."""
-    features = context.codegen().magic_tuple()[2].split(",")
-    size = result.lanes * result.dtype.bitwidth // 8
-    for (feature, width, pattern), name in zip(_X86, names, strict=True):
-        if feature in features and size >= width:
-            registers = list(zip(*(_pieces(b, arg, size // width) for arg in args), strict=True))
-            returns = Vector(result.dtype, result.lanes * width // size).llvm
-            kind = ir.FunctionType(returns, [value.type for value in registers[0]])
-            function = cgutils.get_or_insert_function(b.module, kind, "llvm.x86." + pattern.format(name))
-            return _joined(b, [b.call(function, values) for values in registers])
-    return None
+def _x86(b: Any, avx512: str, avx2: str, result: Vector, args: Any) -> Any:
+    """An x86 instruction on each register of the arguments."""
+    count = result.lanes * result.dtype.bitwidth // 8 // WIDTH
+    registers = list(zip(*(_pieces(b, arg, count) for arg in args), strict=True))
+    kind = ir.FunctionType(Vector(result.dtype, result.lanes // count).llvm, [x.type for x in registers[0]])
+    name = f"llvm.x86.avx512.{avx512}.512" if WIDTH == 64 else f"llvm.x86.avx2.{avx2}"
+    function = cgutils.get_or_insert_function(b.module, kind, name)
+    return _joined(b, [b.call(function, values) for values in registers])
 
 
 @intrinsic
@@ -50,8 +48,8 @@ def multiply_pairs(typing: Any, first: Any, second: Any) -> Any:
     result, wide = Vector(i32, first.lanes // 2), Vector(i32, first.lanes).llvm
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        if (sums := _native(context, b, ("pmaddw.d", "pmadd.wd"), result, args)) is not None:
-            return sums
+        if WIDTH > 16:
+            return _x86(b, "pmaddw.d", "pmadd.wd", result, args)
         products = b.mul(b.sext(args[0], wide), b.sext(args[1], wide))
         return b.add(*(shuffle(b, products, products, range(odd, first.lanes, 2)) for odd in (0, 1)))
 
@@ -71,8 +69,8 @@ def pack(typing: Any, first: Any, second: Any) -> Any:
     ]
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        if (packed := _native(context, b, (name, name), result, args)) is not None:
-            return packed
+        if WIDTH > 16:
+            return _x86(b, name, name, result, args)
         values = shuffle(b, *args, order)
         for sign, limit in (">", low), ("<", high):
             limits = values.type([limit] * result.lanes)
@@ -140,3 +138,21 @@ def store_groups(typing: Any, address: Any, stride: Any, vector: Any) -> Any:
 @intrinsic
 def reciprocal(typing: Any, vector: Any) -> Any:
     return vector(vector), lambda c, b, _, args: b.fdiv(vector.llvm([1.0] * vector.lanes), args[0])
+
+
+@intrinsic
+def first_set(typing: Any, mask: Any) -> Any:
+    """The first true lane, or the number of lanes if there is none."""
+
+    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        lanes = b.bitcast(args[0], ir.IntType(mask.lanes))
+        return b.zext(b.cttz(lanes, cgutils.false_bit), ir.IntType(64))
+
+    return i64(mask), emit
+
+
+@intrinsic
+def big_endian(typing: Any, address: Any) -> Any:
+    """Eight bytes as a number, with the first on top."""
+    word = ir.IntType(64).as_pointer()
+    return u64(i64), lambda c, b, _, args: b.bswap(b.load(b.inttoptr(args[0], word), align=1))

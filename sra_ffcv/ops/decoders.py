@@ -137,7 +137,12 @@ class CenterCropDecoder(_WindowDecoder):
 def _locate(records: np.ndarray, storage_state: Any) -> np.ndarray:
     """The fields of `Stored` for each record. One that points outside the stored data gets the size 0."""
     memory, pointers, sizes, *page_to_slot = storage_state
-    found = pointers[:-1].searchsorted(records["data_ptr"])
+    # An empty field shares its address with the data that follows, and FFCV sorts the two either way.
+    first, last = (
+        pointers[:-1].searchsorted(records["data_ptr"]),
+        pointers[1:].searchsorted(records["data_ptr"], "right"),
+    )
+    found = np.where(sizes[first] > sizes[last], first, last)
     start, size = records["data_ptr"].astype(np.int64), sizes[found].astype(np.int64)
     valid = (pointers[found] == records["data_ptr"]) & (start >= 0)
     if page_to_slot:  # With os_cache=False, `memory` has a row for each page that is loaded.
