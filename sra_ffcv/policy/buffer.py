@@ -1,5 +1,6 @@
 """The MIS buffer: each sample's magnitude instructor score, in memory that processes share."""
 
+import ctypes
 import mmap
 import os
 import secrets
@@ -11,6 +12,8 @@ import numpy as np
 
 from sra_ffcv.errors import InputError, whole_number
 from sra_ffcv.policy.draws import copy_numbers
+
+_CLOSE_ON_EXEC = 1
 
 
 class MISBuffer:
@@ -24,7 +27,9 @@ class MISBuffer:
     def __init__(self, num_samples: int, copies: int = 1) -> None:
         shape = whole_number("num_samples", num_samples), whole_number("copies", copies)
         name = f"sra-ffcv-mis-{secrets.token_hex(8)}"
-        descriptor = os.memfd_create(name)
+        # conda's Python is built without os.memfd_create.
+        if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)) < 0:
+            raise OSError(ctypes.get_errno(), f"no shared memory: {os.strerror(ctypes.get_errno())}")
         os.ftruncate(descriptor, 4 * shape[0] * shape[1])
         self._map(descriptor, name, shape)
         self.scores[:] = np.nan
