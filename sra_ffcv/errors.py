@@ -45,6 +45,11 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
     return value
 
 
+def one_line(error: BaseException) -> str:
+    """A library's error, to quote in one of ours."""
+    return " ".join(str(error).split()) or type(error).__name__
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -5,7 +5,7 @@ import math
 import torch
 
 from sra_ffcv.beton.progress import in_bytes
-from sra_ffcv.errors import InputError
+from sra_ffcv.errors import InputError, one_line
 from sra_ffcv.loading.pages import memory_limit
 from sra_ffcv.training.step import Step
 
@@ -17,7 +17,7 @@ def check_fits(step: Step, samples_per_rank: int) -> None:
     except (torch.OutOfMemoryError, torch.AcceleratorError):
         raise
     except (RuntimeError, AssertionError) as error:
-        cause = " ".join(str(error).split())
+        cause = one_line(error)
         raise InputError(f"{recipe.model} cannot take images of {recipe.resolution} px: {cause}") from error
     samples = min(recipe.micro_batch, samples_per_rank)
     each = recipe.copies * kept // (2 if step.autocast else 1)

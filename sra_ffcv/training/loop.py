@@ -103,7 +103,7 @@ class Training:
     def _train_epoch(self) -> None:
         loader, title = self.loader, f"epoch {self.loader.epoch + 1}/{self.recipe.epochs}"
         self._reseed()
-        extent = {"total": loader.updates_per_epoch, "initial": loader.updates_done}
+        extent: dict[str, Any] = {"total": loader.updates_per_epoch, "initial": loader.updates_done}
         with bar(title, self.ranks.first, leave=False, delay=0.1, unit=" updates", **extent) as progress:
             for images, labels in loader:
                 self.tally.add(

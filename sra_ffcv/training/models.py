@@ -10,7 +10,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 import sra_ffcv.training.networks  # noqa: F401  (registers the papers' networks with timm)
-from sra_ffcv.errors import InputError
+from sra_ffcv.errors import InputError, one_line
 from sra_ffcv.training.checkpoints import Checkpoints
 from sra_ffcv.training.recipe import Recipe
 from sra_ffcv.training.run_folder import RunFolder
@@ -31,7 +31,7 @@ def create_model(recipe: Recipe, num_classes: int | None, starting_weights: bool
         model = timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **options)
     except Exception as error:  # timm's models and the hub's client raise errors of many kinds.
         action = "fetch the pretrained" if pretrained else "build"
-        raise InputError(f"timm cannot {action} {name}: {_first_line(error)}") from error
+        raise InputError(f"timm cannot {action} {name}: {one_line(error):.300}") from error
     if recipe.weights and starting_weights:
         _load_weights(model, Path(recipe.weights).expanduser(), new_head=True)
     return model
@@ -80,7 +80,7 @@ def _load_weights(model: Any, path: Path, new_head: bool) -> None:
     try:
         weights = dict(timm.models.load_state_dict(str(path), weights_only=True))
     except Exception as error:  # A damaged archive or pickle raises errors of many kinds.
-        raise InputError(f"{path} is not a readable state dict: {_first_line(error)}") from error
+        raise InputError(f"{path} is not a readable state dict: {one_line(error):.100}") from error
     own = model.state_dict()
     unfit = [name for name in own if getattr(weights.get(name), "shape", None) != own[name].shape]
     if new_head and unfit:
@@ -91,7 +91,3 @@ def _load_weights(model: Any, path: Path, new_head: bool) -> None:
     if unfit := unfit + [name for name in weights if name not in own]:
         raise InputError(f"{path} is for another model: {len(unfit)} tensors do not fit, such as {unfit[0]}")
     model.load_state_dict(weights)
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from sra_ffcv.errors import InputError
+from sra_ffcv.errors import InputError, one_line
 from sra_ffcv.machine import available_cores
 from sra_ffcv.training.recipe import Recipe
 from sra_ffcv.training.stopping import Stopped
@@ -95,7 +95,7 @@ def join(recipe: Recipe) -> Iterator[Ranks]:
         if place and (isinstance(error, dist.DistError) or "gloo" in str(error)):
             raise ConnectionError(
                 f"rank {place[0]} lost contact with another rank. The same command continues from the last "
-                f"checkpoint. ({' '.join(str(error).split())})"
+                f"checkpoint. ({one_line(error)})"
             ) from error
         raise
     finally:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from sra_ffcv.errors import InputError
+from sra_ffcv.errors import InputError, one_line
 from sra_ffcv.training.recipe import Recipe
 
 RECIPES = Path(str(resources.files("sra_ffcv.pipelines")))
@@ -122,4 +122,4 @@ def _parse(text: str | bytes, where: object) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
-        raise InputError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
+        raise InputError(f"{where} is not valid YAML: {one_line(error)}") from None
