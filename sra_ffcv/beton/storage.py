@@ -10,7 +10,7 @@ from PIL import Image
 from sra_ffcv.beton import pixels
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.container import JPEG, PAGE_SIZE, RAW, Stored
-from sra_ffcv.errors import InputError, one_of, whole_number
+from sra_ffcv.errors import InputError, one_line, one_of, whole_number
 from sra_ffcv.kernels import turbojpeg
 
 MODES = ("auto", "jpeg", "original", "raw")
@@ -48,7 +48,7 @@ class Storage:
             except MemoryError:
                 raise
             except Exception as error:  # Decoders raise errors of any type on damaged files.
-                results.append(" ".join(str(error).split()) or type(error).__name__)
+                results.append(one_line(error))
         return results
 
     def _store(self, source: Source) -> Stored:

@@ -8,7 +8,7 @@ import charset_normalizer
 
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.progress import printable
-from sra_ffcv.errors import InputError
+from sra_ffcv.errors import InputError, one_line
 
 
 @contextlib.contextmanager
@@ -20,7 +20,7 @@ def parsing(name: str) -> Iterator[None]:
     except Exception as error:  # On a damaged file, parsers raise errors of any type.
         if isinstance(error, OSError) and error.errno:
             raise
-        cause = f"{type(error).__name__}: {' '.join(str(error).split()):.160}"
+        cause = f"{type(error).__name__}: {one_line(error):.160}"
         raise InputError(printable(f"{name} is truncated or damaged ({cause}). Download it again")) from None
 
 
