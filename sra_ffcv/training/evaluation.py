@@ -56,8 +56,9 @@ def evaluate(
 
 def _published_recipe(name: str) -> Recipe:
     """The preprocessing that timm gives for a model's weights."""
+    recipe = Recipe(model=name, pretrained=True, micro_batch=64)
     try:
-        config = timm.models.get_pretrained_cfg(timm_name(name))
+        config = timm.models.get_pretrained_cfg(timm_name(recipe.model))
     except (InputError, RuntimeError) as error:
         raise InputError(f"{name} is not the folder of a run, and {error}") from None
     if config is None or not config.has_weights:
@@ -68,7 +69,7 @@ def _published_recipe(name: str) -> Recipe:
         "val_crop": min(side / math.floor(side / config.crop_pct), 1),  # timm rounds the resize down.
         "val_interpolation": "bilinear" if config.interpolation == "bilinear" else "bicubic",
     }
-    return override(Recipe(), {"model": name, "pretrained": True, "micro_batch": 64, **settings})
+    return override(recipe, settings)
 
 
 def _validation_data(data: str | os.PathLike[str], run: RunFolder | None) -> tuple[Beton, np.ndarray | None]:
@@ -79,6 +80,8 @@ def _validation_data(data: str | os.PathLike[str], run: RunFolder | None) -> tup
         own = open_data(run.recipe(), path)
         if own.fingerprints == trained_on:
             return own.val, own.val_indices
+    if not os.path.lexists(path / "val.beton"):
+        raise InputError(f"{path} has no val.beton. To measure on another beton, give that file as --data")
     return Beton(path / "val.beton"), None
 
 

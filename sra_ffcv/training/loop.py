@@ -151,7 +151,8 @@ class Training:
         if any(self.ranks.max(not (totals["losses"].isfinite().all() and self.step.is_finite()))):
             raise InputError(
                 f"the loss or the weights are no longer finite in epoch {len(self.history) + 1}. "
-                "Checkpoints are from before that. Try a lower --lr, or another --precision"
+                "Checkpoints are from before that. Continue in another --precision, "
+                "or start again with a lower --lr and a new --out"
             )
         return totals
 

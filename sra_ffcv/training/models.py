@@ -38,8 +38,7 @@ def create_model(recipe: Recipe, num_classes: int | None, starting_weights: bool
 
 
 def timm_name(name: str) -> str:
-    """The hub calls timm's own models `timm/NAME`. Names with a source, as `hf-hub:`, pass unchanged."""
-    name = name.removeprefix("timm/")
+    """Refuse a name that timm lacks. Those with a source, as `hf-hub:`, are left for timm to find."""
     if ":" not in name and not timm.is_model(name):
         close = difflib.get_close_matches(name, timm.list_models())
         raise InputError(

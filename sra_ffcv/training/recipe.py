@@ -45,6 +45,8 @@ Strength = Annotated[float, Field(ge=0, le=3.5), _NUMBER]
 Magnitude = Annotated[
     Strength | tuple[Strength, Strength], BeforeValidator(_bounds), AfterValidator(_in_order)
 ]
+# The hub calls timm's own models `timm/NAME`.
+ModelName = Annotated[str, AfterValidator(lambda name: name.removeprefix("timm/"))]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Phases = Annotated[tuple[Literal["explore", "refine"], ...], BeforeValidator(_listed)]
 Means = Annotated[tuple[Fraction, Fraction, Fraction], BeforeValidator(_listed)]
@@ -62,7 +64,7 @@ class _Section(BaseModel):
 class Network(_Section):
     """Model"""
 
-    model: str = _key("resnet50", "a timm name, or one of the papers' CIFAR networks")
+    model: ModelName = _key("resnet50", "a timm name, or one of the papers' CIFAR networks")
     pretrained: bool = _key(False, "start from timm's weights, with a new head for the data's classes")
     weights: str | None = _key(None, "start from this state dict, such as another run's model.pt")
     dropout: Rate = _key(0.0, "dropout before the classifier")

@@ -103,6 +103,7 @@ def test_wrong_sources_are_named(published, data, tmp_path):
         (tmp_path, data, "has no run.json"),
         ("wrn_10_1", data, "no pretrained weights"),
         (published[0], None, "--data must say"),
+        (published[0], tmp_path, "has no val.beton"),
         (published[0], data, "does not know: red, green, blue"),
     ]:
         with pytest.raises(InputError, match=message):

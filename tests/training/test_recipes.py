@@ -143,6 +143,7 @@ def test_rate_warm_up_and_resize_follow_the_flags():
     assert values(recipe, "lr", "warmup_epochs") == (0.1, 3)
     assert values(from_flags("imagenet-deit-tiny", "--epsilon=3"), "epsilon", "gamma") == (3, None)
     assert not from_flags("finetune", "--weights=model.pt").pretrained
+    assert from_flags("finetune", "--model=timm/resnet50.a1_in1k") == load_recipe("finetune")
 
 
 def test_flags_take_lists_tables_and_switches():
