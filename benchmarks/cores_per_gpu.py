@@ -7,7 +7,6 @@ a third as long as training on it. The copy to the GPU and the launching of its 
 import argparse
 import contextlib
 import functools
-import itertools
 import os
 import tempfile
 import time
@@ -52,14 +51,8 @@ class SleepingModel(torch.nn.Module):
 
 
 def as_on_a_gpu() -> contextlib.AbstractContextManager:
-    """There the host does not normalise, and torch keeps its pinned buffers for reuse."""
-    turns = itertools.cycle(range(8))
-    buffer = functools.cache(lambda rows, side, _: torch.zeros(rows, side, side, 3, dtype=torch.uint8))
-    return mock.patch.multiple(
-        Transfer,
-        empty=lambda transfer, rows: buffer(rows, transfer._side, next(turns)),
-        receive=lambda _, upload: (upload.images, upload.labels),
-    )
+    """There the host does not normalise."""
+    return mock.patch.object(Transfer, "receive", lambda _, upload: (upload.images, upload.labels))
 
 
 def use_cores(cores: list[int]) -> None:

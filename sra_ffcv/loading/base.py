@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from sra_ffcv.beton.reader import Beton
 from sra_ffcv.errors import InputError, whole_number
-from sra_ffcv.loading.device import normalisation
+from sra_ffcv.loading.device import Transfer, normalisation
 from sra_ffcv.loading.ranks import Ranks
+from sra_ffcv.loading.recycler import Recycler
 
 Data = str | os.PathLike | Beton
 SMALL_SIDE = 64  # Data sets up to this size, such as CIFAR, are used at their stored size.
@@ -49,7 +51,7 @@ class BetonLoader:
                 f"{beton.path} holds images shrunk to {beton.max_side} px, too small for a resolution of "
                 f"{self.resolution}. Convert again with --max-side {2 * self.resolution}"
             )
-        self._distributed = distributed
+        self._distributed, self._host = distributed, Recycler()
         self._iteration = contextlib.ExitStack()
 
     @property
@@ -61,6 +63,9 @@ class BetonLoader:
         """How many ranks share the samples."""
         return self._ranks.size
 
+    def _transfer(self, device: torch.device, dtype: torch.dtype) -> Transfer:
+        return Transfer(device, dtype, self.resolution, self._normalisation, self._host)
+
     def _begin(self) -> contextlib.ExitStack:
         """End the iteration before, and return what holds this one's thread and hooks."""
         self.close()
@@ -68,7 +73,7 @@ class BetonLoader:
         return self._iteration
 
     def close(self) -> None:
-        """Stop prefetching and free the batches, as leaving a `for` loop does. The loader stays usable."""
+        """Stop prefetching, as leaving a `for` loop does. The loader stays usable."""
         self._iteration.close()
 
     def __enter__(self) -> Self:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from sra_ffcv.errors import InputError
+from sra_ffcv.loading.recycler import Recycler
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -46,13 +47,13 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream | None:
 
 class Transfer:
     def __init__(
-        self, device: torch.device, dtype: torch.dtype, side: int, normalisation: np.ndarray
+        self, device: torch.device, dtype: torch.dtype, side: int, normalisation: np.ndarray, host: Recycler
     ) -> None:
         # Tiled to whole rows, because torch vectorises badly over an innermost side of 3.
         rows = torch.from_numpy(np.tile(normalisation, side))
         self._factor, self._offset = rows.to(device, torch.promote_types(dtype, torch.float32))
         self._device, self._dtype, self._side = self._factor.device, dtype, side  # "cuda" now has its number.
-        self._stream = _side_stream(self._device)
+        self._stream, self._host = _side_stream(self._device), host
 
     def bind_thread(self) -> None:
         """A new thread starts on GPU 0, where every rank would then open a context."""
@@ -61,7 +62,9 @@ class Transfer:
 
     def empty(self, rows: int) -> torch.Tensor:
         shape = rows, self._side, self._side, 3
-        return torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=self._stream is not None)
+        if self._stream is None:
+            return self._host.empty(shape, torch.uint8)
+        return torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     def send(
         self, images: torch.Tensor, labels: np.ndarray, fill: Callable[[slice], None] | None = None
@@ -91,7 +94,8 @@ class Transfer:
             stream.wait_event(arrived)
             images.record_stream(stream)
             labels.record_stream(stream)
-        rows = images.flatten(2).to(self._factor.dtype)
+        rows, dtype = images.flatten(2), self._factor.dtype
+        rows = self._host.empty(rows.shape, dtype).copy_(rows) if rows.is_cpu else rows.to(dtype)
         torch.addcmul(self._offset, rows, self._factor, out=rows)
         return rows.to(self._dtype).view(images.shape).permute(0, 3, 1, 2), labels
 

@@ -12,7 +12,7 @@ import torch
 from sra_ffcv.errors import InputError, one_of, whole_number
 from sra_ffcv.loading import plan
 from sra_ffcv.loading.base import BetonLoader, Data
-from sra_ffcv.loading.device import IMAGENET_MEAN, IMAGENET_STD, Transfer
+from sra_ffcv.loading.device import IMAGENET_MEAN, IMAGENET_STD
 from sra_ffcv.loading.feed import Feed
 from sra_ffcv.loading.pages import ReadAhead
 from sra_ffcv.loading.phases import Phase, schedule
@@ -221,6 +221,6 @@ class DualLoader(BetonLoader):
             pad_crop=self._pad_crop,
             cutout=self._cutout,
             scorer=self._scorer,
-            transfer=Transfer(like.device, like.dtype, self.resolution, self._normalisation),
+            transfer=self._transfer(like.device, like.dtype),
             read_ahead=read_ahead,
         )

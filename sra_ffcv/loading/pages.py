@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from sra_ffcv.beton.container import PAGE_SIZE
 from sra_ffcv.beton.reader import Beton
 from sra_ffcv.loading.plan import WINDOW_PAGES
 
@@ -14,8 +15,13 @@ _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # By contr
 _REQUEST = 128 << 10  # Linux cuts a longer request down to the device's read-ahead size.
 
 
+def page_size(beton: Beton) -> int:
+    """One huge image gives a beton huge pages, and a window of those would not fit in memory either."""
+    return min(int(beton.reader.page_size), PAGE_SIZE)
+
+
 def page_numbers(beton: Beton) -> np.ndarray:
-    return (beton.images["data_ptr"] // beton.reader.page_size).astype(np.int32)
+    return (beton.images["data_ptr"] // page_size(beton)).astype(np.int32)
 
 
 def fits_in_memory(beton: Beton, samples: np.ndarray) -> bool:
@@ -40,7 +46,7 @@ class ReadAhead:
     def __init__(self, beton: Beton, descriptor: int, samples: np.ndarray) -> None:
         pages, first_use = np.unique(page_numbers(beton)[samples], return_index=True)
         self._pages = pages[first_use.argsort()].tolist()
-        self._descriptor, self._page_size = descriptor, int(beton.reader.page_size)
+        self._descriptor, self._page_size = descriptor, page_size(beton)
         self._samples, self._seen, self._requested = len(samples), 0, 0
 
     def advance(self, samples: int) -> None:

@@ -109,7 +109,7 @@ def page_order(
     for leg in legs:
         rest = order[leg.start :]
         by_page = rest[_keys(seed, "pages", epoch, pages[rest]).argsort(kind="stable")]
-        parts = np.array([even_parts(size, leg.ranks) for size in np.diff(bounds(len(order), leg)[1])])
+        parts = np.array([even_parts(int(size), leg.ranks) for size in np.diff(bounds(len(order), leg)[1])])
         owners = np.tile(np.arange(leg.ranks, dtype=np.int32), len(parts)).repeat(parts.ravel())
         for rank, run in enumerate(np.split(by_page, parts.sum(axis=0).cumsum()[:-1])):
             windows = np.array_split(run, np.count_nonzero(np.diff(pages[run])) // WINDOW_PAGES + 1)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from sra_ffcv.loading.base import BetonLoader, Data
-from sra_ffcv.loading.device import IMAGENET_MEAN, IMAGENET_STD, Transfer, Upload
+from sra_ffcv.loading.device import IMAGENET_MEAN, IMAGENET_STD, Upload
 from sra_ffcv.loading.pipeline import Pipeline
 from sra_ffcv.loading.prefetch import Prefetch
 from sra_ffcv.ops.decoders import CenterCropDecoder
@@ -55,7 +55,7 @@ class ValidationLoader(BetonLoader):
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         batches = self._batches()
-        transfer = Transfer(self.device, torch.float32, self.resolution, self._normalisation)
+        transfer = self._transfer(self.device, torch.float32)
         crop = self._pipeline.for_epoch(0)
 
         def load(indices: np.ndarray) -> Upload:

@@ -121,6 +121,11 @@ def test_data_larger_than_memory_is_read_in_page_order_and_ahead(paged, monkeypa
     assert sorted(requested) == sorted(set(page))
 
 
+def test_huge_pages_are_dealt_in_parts(tiles, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_SIZE", 8192)
+    assert np.bincount(pages.page_numbers(tiles)).max() == 11
+
+
 @pytest.mark.parametrize(
     ("membership", "limits", "expected"),
     [

@@ -10,6 +10,7 @@ from loading.loops import looks, network, steps
 
 from sra_ffcv import DualLoader, ValidationLoader
 from sra_ffcv.loading import device
+from sra_ffcv.loading.recycler import Recycler
 
 cuda = pytest.mark.cuda
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -94,6 +95,18 @@ def test_the_piece_before_is_augmented_only_after_the_next_is_sent_for_scoring(p
         "augment",
         "refine",
     ]
+
+
+def test_host_memory_is_used_again_only_when_nothing_refers_to_it():
+    host = Recycler()
+    tensor = host.empty((4, 3), torch.float32).fill_(1)
+    address, row = tensor.data_ptr(), tensor.permute(1, 0)[1].numpy()
+    del tensor
+    other = host.empty((4, 3), torch.float32).fill_(2)
+    assert row.tolist() == [1] * 4
+    del row
+    assert host.empty((2, 3), torch.float32).data_ptr() == address != other.data_ptr()
+    assert host.empty((9, 3), torch.float32).fill_(3).sum() == 81
 
 
 def test_batches_follow_a_model_that_moves_between_epochs(tiles):
