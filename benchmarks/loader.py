@@ -1,0 +1,150 @@
+"""File to augmented batch, beside stock FFCV and torchvision: python benchmarks/loader.py PHOTOS
+
+PHOTOS is a folder of class folders. Both betons hold JPEGs of quality 90 and at most 500 px. Stock FFCV only
+crops and flips; the others also apply two operators.
+"""
+
+import argparse
+import contextlib
+import io
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import ffcv
+import numpy as np
+import torch
+from ffcv.fields import IntField, RGBImageField
+from ffcv.fields.decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
+from ffcv.transforms import RandomHorizontalFlip, ToTensor
+from timing import interleaved, machine
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+from sra_ffcv import CenterCropDecoder, RandAugment, RandomResizedCropDecoder, write_beton
+from sra_ffcv.kernels.jit import target
+
+BATCH = 64
+# Stock FFCV allocates its scratch memory again in every epoch, so a short one would count against it.
+EPOCH = 32 * BATCH
+Run = tuple[Callable[[], object], int]  # One epoch, and its number of images.
+
+FIRST_BATCH = """
+import sys, time, ffcv
+from ffcv.transforms import ToTensor
+from sra_ffcv import RandAugment, RandomResizedCropDecoder
+began = time.perf_counter()
+image = [RandomResizedCropDecoder(224, flip=True), RandAugment(2, "uniform"), ToTensor()]
+batches = iter(ffcv.Loader(sys.argv[1], 64, num_workers=1, pipelines={"image": image}, indices=range(64)))
+next(batches)
+print(time.perf_counter() - began)
+"""
+
+
+def write_stock(path: Path, photos: Path) -> None:
+    image = RGBImageField(write_mode="jpg", max_resolution=500, jpeg_quality=90)
+    writer = ffcv.DatasetWriter(str(path), {"image": image, "label": IntField()}, num_workers=1)
+    with contextlib.redirect_stderr(io.StringIO()):
+        writer.from_indexed_dataset(ImageFolder(photos))
+
+
+def in_ffcv(beton: Path, *operations: object, workers: int = 1) -> Run:
+    indices = np.arange(EPOCH) % int(ffcv.reader.Reader(str(beton)).num_samples)
+    pipelines = {"image": [*operations, ToTensor()]}
+    loader = ffcv.Loader(str(beton), BATCH, num_workers=workers, indices=indices, pipelines=pipelines)
+    return lambda: sum(1 for _ in loader), EPOCH
+
+
+def in_torchvision(photos: Path, *transforms: object) -> Run:
+    dataset = ImageFolder(photos, v2.Compose([*transforms, v2.PILToTensor()]))
+    loader = torch.utils.data.DataLoader(torch.utils.data.Subset(dataset, range(len(dataset))[:250]), BATCH)
+    return lambda: sum(1 for _ in loader), len(loader.dataset)
+
+
+def ours(beton: Path, size: int, workers: int = 1) -> Run:
+    return in_ffcv(
+        beton, RandomResizedCropDecoder(size, flip=True), RandAugment(2, "uniform"), workers=workers
+    )
+
+
+def stock(beton: Path, size: int) -> Run:
+    return in_ffcv(beton, RandomResizedCropRGBImageDecoder((size, size)), RandomHorizontalFlip())
+
+
+def compare(title: str, runs: dict[str, Run], clock: Callable[[], float]) -> None:
+    """Print each run's time per image, and how many times faster it is than the first."""
+    torch.set_num_threads(1)
+    seconds = interleaved({name: run for name, (run, _) in runs.items()}, 3, clock)
+    each = {name: seconds[name] / images * 1e6 for name, (_, images) in runs.items()}
+    print(f"\n{title:<52}{'µs/image':>9}{'speed':>8}")
+    for name, value in each.items():
+        print(f"  {name:<50}{value:9.0f}{next(iter(each.values())) / value:7.2f}x", flush=True)
+
+
+def headline(photos: Path, folder: Path, clock: Callable[[], float]) -> None:
+    own, theirs = folder / "ours.beton", folder / "stock.beton"
+    crop = v2.RandomResizedCrop(224, interpolation=v2.InterpolationMode.BICUBIC)
+    runs = {
+        "stock FFCV, no operators": stock(theirs, 224),
+        "sra-ffcv": ours(own, 224),
+        "sra-ffcv, no operators": in_ffcv(own, RandomResizedCropDecoder(224, flip=True)),
+        "sra-ffcv on stock FFCV's beton": ours(theirs, 224),
+        "torchvision DataLoader on the original files": in_torchvision(
+            photos, crop, v2.RandomHorizontalFlip(), v2.RandAugment(2)
+        ),
+    }
+    compare("Training at 224 px, one core", runs, clock)
+    compare("A second core", {"one thread": runs["sra-ffcv"], "two": ours(own, 224, 2)}, time.perf_counter)
+    seconds = float(subprocess.check_output([sys.executable, "-c", FIRST_BATCH, own]))
+    print(f"\nFrom building the loader to its first batch, in a new process: {seconds:.2f} s")
+    sizes = [ffcv.reader.Reader(str(beton)).alloc_table["size"].sum() for beton in (own, theirs)]
+    print(f"Stored images: {sizes[0] / sizes[1]:.3f} times the bytes of stock FFCV's")
+
+
+def validation(photos: Path, folder: Path, clock: Callable[[], float]) -> None:
+    write_beton(folder / "original.beton", files(photos), storage="original", progress=False)
+    runs = {
+        "stock FFCV": in_ffcv(folder / "stock.beton", CenterCropRGBImageDecoder((224, 224), 224 / 256)),
+        "sra-ffcv on stock FFCV's beton": in_ffcv(folder / "stock.beton", CenterCropDecoder(224)),
+        "sra-ffcv on the original bytes": in_ffcv(folder / "original.beton", CenterCropDecoder(224)),
+        "torchvision DataLoader on the original files": in_torchvision(
+            photos, v2.Resize(256), v2.CenterCrop(224)
+        ),
+    }
+    compare("Validation at 224 px, one core", runs, clock)
+
+
+def files(photos: Path) -> list[tuple[str, int]]:
+    return ImageFolder(photos).samples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--sizes", type=int, nargs="+", help="time these resolutions instead")
+    parser.add_argument("--validation", action="store_true", help="time centre crops instead")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, for a busy machine")
+    options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    print(f"{machine('ffcv', 'torchvision', 'pillow')}, compiled for {target()[1]}")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_stock(folder / "stock.beton", options.photos)
+        write_beton(folder / "ours.beton", files(options.photos), storage="jpeg", progress=False)
+        for size in options.sizes or ():
+            runs = {
+                "stock FFCV, no operators": stock(folder / "stock.beton", size),
+                "sra-ffcv": ours(folder / "ours.beton", size),
+            }
+            compare(f"Training at {size} px, one core", runs, clock)
+        if options.validation:
+            validation(options.photos, folder, clock)
+        elif not options.sizes:
+            headline(options.photos, folder, clock)
+
+
+if __name__ == "__main__":
+    main()
