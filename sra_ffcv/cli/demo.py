@@ -16,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     recipe = load_recipe("demo", **overrides(args))
 
-    from sra_ffcv.training.demo import demo
+    from sra_ffcv.demo import demo
 
     demo(recipe, args.out)

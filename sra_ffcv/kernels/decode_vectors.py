@@ -71,7 +71,7 @@ def pack(typing: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
         if WIDTH > 16:
             return _x86(b, name, name, result, args)
-        values = shuffle(b, *args, order)
+        values = shuffle(b, args[0], args[1], order)
         for sign, limit in (">", low), ("<", high):
             limits = values.type([limit] * result.lanes)
             values = b.select(b.icmp_signed(sign, values, limits), values, limits)
@@ -105,7 +105,7 @@ def interleave(typing: Any, first: Any, second: Any) -> Any:
     result = types.UniTuple(first, 2)
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        halves = [shuffle(b, *args, (lane + start for lane in front)) for start in (0, group // 2)]
+        halves = [shuffle(b, args[0], args[1], (lane + start for lane in front)) for start in (0, group // 2)]
         return context.make_tuple(b, result, halves)
 
     return result(first, first), emit

@@ -96,7 +96,7 @@ def _fill_limits(table: int, largest_meaning: int) -> bool:
 
 
 @helper
-def _symbol(table: int, bits: Any) -> tuple[int, int, int, int]:
+def _symbol(table: int, bits: Any) -> tuple[int, Any, int, int]:
     """The first symbol's length, step and constant, and how many bits tell them. All zero for no symbol."""
     start = np.int64(bits >> 48)
     code_length = first_set(load(table + _LIMITS, np.int32, 16) > start) + 1
@@ -107,9 +107,8 @@ def _symbol(table: int, bits: Any) -> tuple[int, int, int, int]:
     meaning = np.int64(pointer(table + _DEFINITION, np.uint8)[rank])
     size = meaning & 15
     step = (meaning >> 4) + 1 if size or meaning == 0xF0 else pointer(table + _EMPTY_STEP, np.int64)[0]
-    negative = (
-        np.int64(bits << code_length) >= 0
-    )  # A value that starts with a zero counts up from 1 - 2^size.
+    # A value that starts with a zero counts up from 1 - 2^size.
+    negative = np.int64(bits << code_length) >= 0
     constant = negative * (1 - (1 << size)) - (code << size)
     return code_length + size, step, constant, code_length + min(size, 1)
 
@@ -158,7 +157,7 @@ def _put(block: int, count: int, bits: Any, constant: int) -> None:
 
 
 @helper
-def decode_blocks(position: int, first: int, end: int) -> int:
+def decode_blocks(position: Any, first: int, end: int) -> int:
     """Write the non-zero coefficients of a list of blocks, with each DC as its difference from the last.
 
     A position counts bits from the address zero. Return the next one, or zero on a code that does not exist.

@@ -31,7 +31,7 @@ class Header(NamedTuple):
 
 
 @helper
-def _byte(address: int) -> int:
+def _byte(address: int) -> np.int64:
     return np.int64(pointer(address, np.uint8)[0])
 
 

@@ -73,7 +73,7 @@ def weights_of(weights: Weights, output: int, digit: int) -> int:
 
 
 @helper
-def taps_of(weights: Weights, output: int) -> tuple[int, int]:
+def taps_of(weights: Weights, output: int) -> tuple[np.int64, np.int64]:
     """An output's first pair of source pixels, and its number of pairs."""
     first, count = pointer(weights.firsts, np.int32)[output], pointer(weights.counts, np.int32)[output]
     return np.int64(first), np.int64(count)

@@ -29,7 +29,7 @@ def join_rgb(typing: Any, red: Any, green: Any, blue: Any) -> Any:
     lanes = red.lanes
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        front, back = (shuffle(b, *pair, range(2 * lanes)) for pair in (args[:2], (args[2], args[2])))
+        front, back = (shuffle(b, args[at], args[to], range(2 * lanes)) for at, to in ((0, 1), (2, 2)))
         return shuffle(b, front, back, (lane // 3 + lane % 3 * lanes for lane in range(3 * lanes)))
 
     return Vector(red.dtype, 3 * lanes)(red, red, red), emit

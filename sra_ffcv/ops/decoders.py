@@ -127,7 +127,7 @@ class CenterCropDecoder(_WindowDecoder):
             pixels = round(max(self.output_size) / resize)
             raise InputError(f"resize is in pixels, not FFCV's ratio: for {resize:g}, pass resize={pixels}")
         sides = None if resize is None else height_and_width("resize", resize)
-        self._resize: Size | None = sides[0] if sides and np.ndim(resize) == 0 else sides
+        self._resize: Size | None = sides[0] if sides and not np.iterable(resize) else sides
 
     def windows(self, records: np.ndarray, size: tuple[int, int], *draw: Any) -> np.ndarray:
         resize = self.resize or round(max(size) * 256 / 224)

@@ -63,8 +63,8 @@ def score_distribution(group: Group) -> str | None:
 def scatter(original: np.ndarray, augmented: np.ndarray, shades: Sequence[str]) -> str:
     axes = Figure((7, 5.5), layout="constrained").subplots()
     size = float(np.clip(14_000 / len(original), 4, 30))
-    axes.scatter(*original.T, s=size, c=shades, alpha=0.55, linewidths=0)
-    axes.scatter(*augmented.T, s=size, c=shades, marker="x", linewidths=0.7)
+    axes.scatter(original[:, 0], original[:, 1], s=size, c=shades, alpha=0.55, linewidths=0)
+    axes.scatter(augmented[:, 0], augmented[:, 1], s=size, c=shades, marker="x", linewidths=0.7)
     axes.set_axis_off()
     return _drawn(axes)
 
