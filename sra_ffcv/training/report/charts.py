@@ -72,9 +72,8 @@ def scatter(original: np.ndarray, augmented: np.ndarray, shades: Sequence[str]) 
 def thumbnail(pixels: np.ndarray) -> str:
     image, file = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail((THUMBNAIL, THUMBNAIL))
-    kind = (
-        "png" if max(pixels.shape) < THUMBNAIL else "jpeg"
-    )  # Small images are enlarged, and JPEG's flaws with them.
+    # Small images are enlarged, and JPEG's flaws with them.
+    kind = "png" if max(pixels.shape) < THUMBNAIL else "jpeg"
     image.save(file, kind, quality=88)
     return _address(file, kind)
 
