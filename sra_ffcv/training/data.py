@@ -65,12 +65,11 @@ def split(labels: np.ndarray, holdout: float, subset: float) -> tuple[np.ndarray
     if not holdout and subset == 1:
         return None, None
     order, classes = _stratified_order(labels), len(np.unique(labels))
-    # The order starts with one sample of each class, and those always train.
-    held = min(max(1, round(holdout * len(order))), len(order) - classes) if holdout else 0
-    if holdout and not held:
-        raise InputError("no class has a second sample to hold out for validation. Add a val.beton")
+    # The order starts with one sample of each class, and those train, unless there are no others.
+    spare = len(order) - classes or len(order) - 1
+    held = min(max(1, round(holdout * len(order))), spare) if holdout else 0
     rest = len(order) - held
-    kept = max(classes, round(subset * rest))
+    kept = min(max(classes, round(subset * rest)), rest)
     return np.sort(order[:kept]), np.sort(order[rest:]) if held else None
 
 

@@ -93,6 +93,11 @@ def test_splits_are_disjoint_and_stratified(counts, holdout, subset):
     assert len(split(labels, holdout, 1)[0]) + len(held) == len(labels)
 
 
+def test_one_sample_per_class_still_gives_a_tenth():
+    kept, held = split(np.arange(250), 0.1, 1)
+    assert (len(held), sorted([*kept, *held])) == (25, list(range(250)))
+
+
 def test_betons_of_stock_ffcv_train(out, tmp_path):
     samples = [(np.full((12, 9, 3), 60 * (index % 4), np.uint8), index % 4) for index in range(30)]
     fields = {"image": RGBImageField(), "label": IntField()}
