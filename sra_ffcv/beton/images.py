@@ -9,36 +9,19 @@ from ffcv.types import TYPE_ID_HANDLER
 
 from sra_ffcv.beton import container
 from sra_ffcv.beton.blob import Blob
+from sra_ffcv.beton.header import check_header, damaged
 from sra_ffcv.beton.storage import jpeg_size
 from sra_ffcv.errors import DamagedSampleError, InputError
 from sra_ffcv.kernels import turbojpeg
 
 
 def open_reader(path: Path) -> Reader:
-    if not path.is_file():
-        problem = "is not a beton file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {problem}. `sra-ffcv convert` writes betons")
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        header = file.read(container.HEADER.size)
-        if len(header) < container.HEADER.size:
-            raise _damaged(path, f"truncated or not a beton: it has only {size} bytes")
-        version, fields, page_size, samples, table = container.HEADER.unpack(header)
-        if version != container.VERSION or not fields or page_size.bit_count() != 1:
-            raise InputError(f"{path} is not a beton in FFCV's format {container.VERSION}")
-        types = file.read(fields * container.FIELD.size)[:: container.FIELD.size]
-    if table == 0:
-        raise _damaged(path, "unfinished: its writer stopped early")
-    if samples == 0:
-        raise InputError(f"{path} holds no samples")
-    if size < table + types.count(container.IMAGE_FIELD) * samples * container.ALLOCATION.size:
-        raise _damaged(path, f"truncated: its tables end beyond its {size:,} bytes")
-    if not all(TYPE_ID_HANDLER.get(kind) for kind in types):
+    if not all(TYPE_ID_HANDLER.get(kind) for kind in check_header(path)):
         raise InputError(f"{path} has a custom field type, which only its author's code can read")
     try:
         return Reader(str(path))
     except Exception as error:  # Field descriptions are parsed by each field's own code.
-        raise _damaged(path, "damaged: FFCV cannot read its field descriptions") from error
+        raise damaged(path, "damaged: FFCV cannot read its field descriptions") from error
 
 
 class StoredImages:
@@ -102,32 +85,28 @@ class StoredImages:
         samples, end = int(reader.num_samples), int(reader.header["alloc_table_ptr"])
         start = container.HEADER.size + reader.field_descriptors.nbytes + reader.metadata.nbytes
         if len(images) != samples or start > end:
-            raise _damaged(self.path, "damaged: its table of samples overlaps the end of the file")
+            raise damaged(self.path, "damaged: its table of samples overlaps the end of the file")
         pointers, sizes = reader.alloc_table["ptr"], reader.alloc_table["size"]
         if ((pointers < start) | (pointers > end) | (sizes > end - pointers)).any():
-            raise _damaged(self.path, "damaged: its allocation table points outside the file's data")
+            raise damaged(self.path, "damaged: its allocation table points outside the file's data")
         if (reader.alloc_table["sample_id"] >= samples).any():
-            raise _damaged(self.path, "damaged: its allocation table names samples that it does not hold")
+            raise damaged(self.path, "damaged: its allocation table names samples that it does not hold")
         page = int(reader.page_size)
         if (pointers % page + sizes > page).any():
-            raise _damaged(self.path, "damaged: a sample crosses the end of its page")
+            raise damaged(self.path, "damaged: a sample crosses the end of its page")
         if not np.array_equal(pointers, images["data_ptr"]):
             # Several workers or fields wrote it. Among equal pointers the last is the one with the data.
             order = np.lexsort((sizes, pointers))
             found = order[np.searchsorted(pointers[order], images["data_ptr"], side="right") - 1]
             if (sample := first(pointers[found] != images["data_ptr"])) is not None:
-                raise _damaged(self.path, f"truncated or damaged: sample {sample} points outside its tables")
+                raise damaged(self.path, f"truncated or damaged: sample {sample} points outside its tables")
             sizes = sizes[found]
         raw_size = 3 * images["width"].astype(np.uint64) * images["height"]
         wrong = np.where(images["mode"] == container.RAW, sizes != raw_size, images["mode"] != container.JPEG)
         if (sample := first(wrong | (raw_size == 0))) is not None:
-            raise _damaged(self.path, f"damaged: sample {sample} has an impossible size or storage mode")
+            raise damaged(self.path, f"damaged: sample {sample} has an impossible size or storage mode")
         return sizes
 
 
 def first(flags: np.ndarray) -> int | None:
     return int(flags.argmax()) if flags.any() else None
-
-
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} is {cause}. Copy it again, or convert again")

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from sra_ffcv.beton.progress import counted
-from sra_ffcv.cli.recipe_flags import add_recipe_flags, recipe_from
+from sra_ffcv.cli.recipe_flags import add_recipe_and_data, add_recipe_flags, check_data, recipe_from
 from sra_ffcv.errors import real_number, whole_number
 
 ROWS = {
@@ -26,9 +26,8 @@ BOTTLENECKS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s RECIPE --data DATA_DIR [options]"
+    add_recipe_and_data(parser)
     add = parser.add_argument
-    add("recipe", metavar="RECIPE", help="a built-in recipe's name, or a YAML file")
-    add("--data", required=True, metavar="DATA_DIR", help="the folder that holds train.beton")
     add("--seconds", type=float, default=3, metavar="S", help="the length of one timing (default: 3)")
     add("--rounds", type=int, default=3, metavar="N", help="timings to take the median of (default: 3)")
     add("--json", action="store_true", help="print JSON")
@@ -37,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     recipe = recipe_from(args)
+    check_data(args)
     seconds, rounds = real_number("--seconds", args.seconds, least=0), whole_number("--rounds", args.rounds)
 
     from sra_ffcv.training.bench import bench

@@ -23,6 +23,11 @@ def run(args: argparse.Namespace) -> None:
     if not paths or not path.exists():
         raise InputError(f"there is no beton at {path}. `sra-ffcv convert` writes betons")
 
+    from sra_ffcv.beton.header import check_header
+
+    for each in paths:
+        check_header(each)
+
     from sra_ffcv.beton.describe import describe
     from sra_ffcv.beton.writer import worker_count
 

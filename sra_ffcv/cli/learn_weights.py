@@ -5,7 +5,7 @@ import os
 
 import yaml
 
-from sra_ffcv.cli.recipe_flags import add_recipe_flags, overrides
+from sra_ffcv.cli.recipe_flags import add_recipe_and_data, add_recipe_flags, check_data, overrides
 from sra_ffcv.errors import InputError
 from sra_ffcv.training.recipe_files import load_recipe
 from sra_ffcv.training.run_folder import RunFolder, replacing
@@ -17,8 +17,7 @@ HEADER = "# Operator weights from `sra-ffcv learn-weights`. Give this file to --
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s RECIPE --data DATA_DIR --out RUN_DIR [options]"
     parser.epilog = "--weight-steps is {weight_steps} and --holdout {holdout}, unless set.".format(**DEFAULTS)
-    parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe's name, or a YAML file")
-    parser.add_argument("--data", required=True, metavar="DATA_DIR", help="the folder that holds train.beton")
+    add_recipe_and_data(parser)
     parser.add_argument(
         "--out", required=True, metavar="RUN_DIR", help="the run's folder; a run in it continues"
     )
@@ -31,6 +30,7 @@ def run(args: argparse.Namespace) -> None:
     recipe = load_recipe(args.recipe, variant=args.variant, **defaults | overrides(args))
     if not recipe.weight_steps:
         raise InputError("--weight-steps must be at least 1")
+    check_data(args)
 
     from sra_ffcv.training.loop import train
 

@@ -1,10 +1,16 @@
 """The flags of every command that takes a recipe. They are the recipe's own fields."""
 
 import argparse
+import os
 from typing import Any, Literal, get_args, get_origin
 
 from sra_ffcv.training.recipe import SECTIONS, Recipe
 from sra_ffcv.training.recipe_files import VARIANTS, load_recipe, names, parse_value
+
+
+def add_recipe_and_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe's name, or a YAML file")
+    parser.add_argument("--data", required=True, metavar="DATA_DIR", help="the folder that holds train.beton")
 
 
 def add_recipe_flags(parser: argparse.ArgumentParser) -> None:
@@ -43,3 +49,11 @@ def overrides(args: argparse.Namespace) -> dict[str, Any]:
 
 def recipe_from(args: argparse.Namespace) -> Recipe:
     return load_recipe(args.recipe, variant=args.variant, **overrides(args))
+
+
+def check_data(args: argparse.Namespace) -> None:
+    """Refuse a wrong --data before the slow imports. Several ranks meet first, so that all of them stop."""
+    from sra_ffcv.beton.header import training_beton
+
+    if os.environ.get("WORLD_SIZE", "1") == "1":
+        training_beton(args.data)

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from sra_ffcv.cli.recipe_flags import add_recipe_flags, overrides
+from sra_ffcv.cli.recipe_flags import add_recipe_and_data, add_recipe_flags, check_data, overrides
 from sra_ffcv.errors import InputError, whole_number
 from sra_ffcv.training.sweep import table
 from sra_ffcv.training.sweep.grid import Row, grid
@@ -14,8 +14,7 @@ from sra_ffcv.training.sweep.search import search
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s RECIPE --data DATA_DIR --out SWEEP_DIR [--vary KEY VALUE...]... [options]"
-    parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe's name, or a YAML file")
-    parser.add_argument("--data", required=True, metavar="DATA_DIR", help="the folder that holds train.beton")
+    add_recipe_and_data(parser)
     parser.add_argument(
         "--out", required=True, metavar="SWEEP_DIR", help="the folder of all runs; a sweep in it continues"
     )
@@ -51,6 +50,8 @@ def run(args: argparse.Namespace) -> None:
     with contextlib.ExitStack() as stack:
         say: Callable[[str], None] = print
         if not args.show:
+            check_data(args)
+
             from sra_ffcv.training.ranks import join
             from sra_ffcv.training.sweep.runner import train_rows
 

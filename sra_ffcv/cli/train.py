@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from sra_ffcv.cli.recipe_flags import add_recipe_flags, recipe_from
+from sra_ffcv.cli.recipe_flags import add_recipe_and_data, add_recipe_flags, check_data, recipe_from
 from sra_ffcv.training.recipe_files import RECIPES, VARIANTS, summaries
 
 
@@ -18,8 +18,7 @@ class ListRecipes(argparse.Action):
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s RECIPE --data DATA_DIR --out RUN_DIR [options]"
-    parser.add_argument("recipe", metavar="RECIPE", help="a built-in recipe's name, or a YAML file")
-    parser.add_argument("--data", required=True, metavar="DATA_DIR", help="the folder that holds train.beton")
+    add_recipe_and_data(parser)
     parser.add_argument(
         "--out", required=True, metavar="RUN_DIR", help="the run's folder; a run in it continues"
     )
@@ -29,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     recipe = recipe_from(args)
+    check_data(args)
 
     from sra_ffcv.training.loop import train
 

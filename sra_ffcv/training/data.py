@@ -2,11 +2,11 @@
 
 import dataclasses
 import os
-from pathlib import Path
 
 import numpy as np
 import torch
 
+from sra_ffcv.beton.header import training_beton
 from sra_ffcv.beton.progress import some
 from sra_ffcv.beton.reader import Beton
 from sra_ffcv.errors import InputError
@@ -46,15 +46,12 @@ class Data:
 
 
 def open_data(recipe: Recipe, folder: str | os.PathLike[str]) -> Data:
-    folder = Path(folder).expanduser()
-    if folder.is_file():
-        raise InputError(f"{folder} is a file. --data is the folder that holds train.beton")
-    train = Beton(folder / "train.beton")
+    train = Beton(training_beton(folder))
     if train.num_classes < 2:
         raise InputError(f"{train.path} has one class, and training needs at least two")
     # A dangling link must be reported, not taken for an absent file.
-    if os.path.lexists(folder / "val.beton") and not recipe.holdout:
-        val = Beton(folder / "val.beton")
+    if os.path.lexists(path := train.path.with_name("val.beton")) and not recipe.holdout:
+        val = Beton(path)
         _check_same_classes(train, val)
         return Data(train, val, *split(train.labels, 0, recipe.subset))
     return Data(train, train, *split(train.labels, recipe.holdout or DEFAULT_HOLDOUT, recipe.subset))

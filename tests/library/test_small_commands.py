@@ -32,6 +32,16 @@ def test_help_loads_nothing_heavy():
     assert output.endswith("set()\n")
 
 
+@pytest.mark.parametrize("command", ["train", "sweep", "learn-weights"])
+def test_a_wrong_data_folder_is_refused_before_the_slow_imports(command, tmp_path):
+    flags = [command, "demo", "--data=nowhere", "--out=run"]
+    launch = [sys.executable, "-X", "importtime", "-m", "sra_ffcv", *flags]
+    errors = subprocess.run(launch, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert "nowhere/train.beton does not exist" in errors and not re.search(
+        r"\| +(torch|ffcv)$", errors, re.M
+    )
+
+
 def test_a_missing_extra_gives_the_command_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(InputError, match="pip install pyarrow"):
