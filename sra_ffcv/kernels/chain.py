@@ -9,8 +9,10 @@ from sra_ffcv.kernels import threads
 from sra_ffcv.kernels.frame import SLACK, Frame, aligned, scratch_size
 from sra_ffcv.kernels.jit import entry, helper
 from sra_ffcv.kernels.memory import address_of, call, copy, pointer
-from sra_ffcv.kernels.threads import claimed
+from sra_ffcv.kernels.threads import claimed_ahead
 from sra_ffcv.kernels.vector import u8
+
+_RUN_BYTES = 1 << 16  # Threads take small images in runs of this size, or they would fight over the queue.
 
 
 def run_chains(
@@ -25,8 +27,9 @@ def run_chains(
 ) -> None:
     """`kernels[i, d]` is the address of layer d's kernel for image i, or zero to skip the layer."""
     count, height, width, _ = images.shape
-    batch = address_of(images), address_of(out), height, width, int(nearest)
-    threads.run(_run, count, workers, _memory(height, width), batch, fill, kernels, values, urgent=urgent)
+    step = max(_RUN_BYTES // (3 * height * width), 1)
+    batch, runs = (address_of(images), address_of(out), height, width, int(nearest), step), -(-count // step)
+    threads.run(_run, runs, workers, _memory(height, width), batch, fill, kernels, values, urgent=urgent)
 
 
 @entry
@@ -51,25 +54,32 @@ def _paint(row: int, size: int, colour: tuple[int, int, int]) -> None:
 
 @entry
 def _run(queue: int, memory: int, batch: Any, fill: Any, kernels: np.ndarray, values: np.ndarray) -> None:
-    images, out, height, width, nearest = batch
+    width, step = batch[3], batch[5]
+    _paint(memory, 3 * width + SLACK, fill)
+    for run, next_run in claimed_ahead(queue):
+        end = min((run + 1) * step, len(kernels))
+        for index in range(run * step, end):
+            _chain(index, index + 1 if index + 1 < end else next_run * step, memory, batch, kernels, values)
+
+
+@helper
+def _chain(index: int, following: int, memory: int, batch: Any, kernels: Any, values: Any) -> None:
+    images, out, height, width, nearest, _ = batch
     size, (count, depth) = 3 * height * width, kernels.shape
     first, second, scratch, _ = _layout(height, width)
-    _paint(memory, 3 * width + SLACK, fill)
-    for index in claimed(queue):
-        source, result = images + index * size, out + index * size
-        spare, other = memory + first, memory + second
-        last = depth - 1
-        while last >= 0 and not kernels[index, last]:
-            last -= 1
-        if last < 0:
-            copy(result, source, size)
-        elif min(index, count - 1 - index) * size < SLACK:  # Kernels read a little past the image.
-            copy(other, source, size)
-            source = other
-        following = source + size
-        for layer in range(last + 1):
-            if kernels[index, layer]:
-                target, upcoming = (result, following) if layer == last else (spare, result)
-                frame = Frame(height, width, nearest, memory, memory + scratch, upcoming)
-                call(kernels[index, layer], None, (source, target, frame, values[index, layer]))
-                source, spare, other = spare, other, spare
+    source, result = images + index * size, out + index * size
+    spare, other = memory + first, memory + second
+    last = depth - 1
+    while last >= 0 and not kernels[index, last]:
+        last -= 1
+    if last < 0:
+        copy(result, source, size)
+    elif min(index, count - 1 - index) * size < SLACK:  # Kernels read a little past the image.
+        copy(other, source, size)
+        source = other
+    for layer in range(last + 1):
+        if kernels[index, layer]:
+            target, upcoming = (result, images + following * size) if layer == last else (spare, result)
+            frame = Frame(height, width, nearest, memory, memory + scratch, upcoming)
+            call(kernels[index, layer], None, (source, target, frame, values[index, layer]))
+            source, spare, other = spare, other, spare

@@ -32,13 +32,25 @@ def claimed(queue: int) -> Iterator[int]:
         yield index
 
 
+@helper
+def claimed_ahead(queue: int) -> Iterator[tuple[int, int]]:
+    """Each index with the one that this thread takes next, which it can so fetch into its own cache."""
+    held = -1
+    for index in claimed(queue):
+        if held >= 0:
+            yield held, index
+        held = index
+    if held >= 0:
+        yield held, held
+
+
 def run(
     kernel: Any, count: int, threads: int | None, scratch_bytes: int, *args: Any, urgent: bool = False
 ) -> None:
     """Run `kernel(queue, scratch, *args)` on the calling thread and others, until `count` images are done.
 
     `scratch` is the address of memory that is the thread's own, aligned to 64. Urgent work makes all other
-    work pause after its current image, and its kernel may then be called again.
+    work pause after the images that it has claimed, and its kernel may then be called again.
     """
     threads = available_cores() if threads is None else whole_number("threads", threads)
     pool, helpers = _pool, max(min(threads, count) - 1, 0)
