@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -32,34 +33,38 @@ def in_a_stock_loader(images: np.ndarray, batches: int, path: Path) -> None:
     sra_ffcv.write_beton(path, [(image, 0) for image in images], storage="raw", progress=False)
     side, indices = images.shape[1], np.tile(np.arange(len(images)), batches * BATCH // len(images))
 
-    def epoch_of(*operations):
+    def loader_of(*operations):
         pipelines = {"image": [SimpleRGBImageDecoder(), *operations], "label": [IntDecoder()]}
-        loader = Loader(str(path), BATCH, num_workers=1, indices=indices, pipelines=pipelines)
+        return Loader(str(path), BATCH, num_workers=1, indices=indices, pipelines=pipelines)
+
+    def epoch_of(*operations):
+        loader = loader_of(*operations)
         return lambda: sum(1 for _ in loader)
 
-    # A loader rotates through five buffers, so the direct call gets as many.
-    sources, targets = (np.stack([images[:BATCH]] * 5) for _ in range(2))
+    # The direct call gets the same batches, and as many buffers as a loader rotates through.
+    plain, targets = loader_of(), np.stack([images[:BATCH]] * 5)
     generator = np.random.default_rng(0)
     layers = generator.integers(14, size=(batches, BATCH, 2)), generator.uniform(-1, 1, (batches, BATCH, 2))
 
     def direct():
-        for at, drawn in enumerate(zip(*layers, strict=True)):
-            sra_ffcv.apply_operators(sources[at % 5], *drawn, targets[at % 5], threads=1)
+        for at, ((decoded, _), *drawn) in enumerate(zip(plain, *layers, strict=True)):
+            sra_ffcv.apply_operators(decoded, *drawn, targets[at % 5], threads=1)
 
     loaders = {
         "decode": epoch_of(),
+        "direct": direct,
         "augment": epoch_of(sra_ffcv.RandAugment(2, "uniform")),
         "ours": epoch_of(sra_ffcv.PadCrop(side // 8), sra_ffcv.Cutout(side // 2)),
         "stock": epoch_of(
             stock.RandomTranslate(side // 8), stock.RandomHorizontalFlip(), stock.Cutout(side // 2)
         ),
     }
-    seconds = interleaved({**loaders, "direct": direct}, 9, CLOCK)
+    seconds = interleaved(loaders, 9, CLOCK)
     added = {name: seconds[name] - seconds["decode"] for name in loaders}
     row(
         f"{side} px, RandAugment in a loader / apply_operators",
         added["augment"],
-        seconds["direct"],
+        added["direct"],
         len(indices),
     )
     row(f"{side} px, PadCrop and Cutout / FFCV's own", added["ours"], added["stock"], len(indices))
@@ -97,10 +102,11 @@ def main() -> None:
     parser.add_argument("photos", type=Path, help="a folder of photographs")
     photos = parser.parse_args().photos
     torch.set_num_threads(1)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     print(machine("ffcv", "torchvision", "timm", "pillow"))
     print(f"{'microseconds per image':<56}{'ours':>9}{'peer':>9}")
     with tempfile.TemporaryDirectory() as folder:
-        for side, batches in (224, 60), (32, 200):
+        for side, batches in (224, 40), (32, 200):
             images = load_photos(photos, side, side, BATCH if side > 32 else batches * BATCH)
             in_a_stock_loader(images, batches, Path(folder) / f"{side}.beton")
             as_transforms(images[:BATCH])

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -53,8 +54,16 @@ def compare(title: str, images: np.ndarray, ways: list, depth: int = 2, batch: i
 
 def second_core(images: np.ndarray) -> None:
     batch = images, *draws(len(images), 2), np.empty_like(images)
-    one, two = interleaved({n: functools.partial(apply_operators, *batch, n) for n in (1, 2)}, 21).values()
+    halves = np.array_split(batch[-1], 2), np.array_split(images, 2)
+    with ThreadPoolExecutor(2) as pool:
+        candidates = {
+            **{threads: functools.partial(apply_operators, *batch, threads) for threads in (1, 2)},
+            "copy": lambda: list(map(np.copyto, *halves)),
+            "copy on two": lambda: list(pool.map(np.copyto, *halves)),
+        }
+        one, two, copy, copy_on_two = interleaved(candidates, 51).values()
     print(f"{'  a second core gives':<54}{one / two:8.2f}x")
+    print(f"{'  and gives a plain copy of the images':<54}{copy / copy_on_two:8.2f}x")
 
 
 def main() -> None:

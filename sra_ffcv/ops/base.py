@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
-import numba
 import numpy as np
 from ffcv.loader.epoch_iterator import EpochIterator
 from ffcv.pipeline.allocation_query import AllocationQuery
@@ -19,6 +18,7 @@ from ffcv.pipeline.state import State
 
 from sra_ffcv.errors import InputError, whole_number
 from sra_ffcv.kernels.memory import use_huge_pages
+from sra_ffcv.kernels.python_call import python_call
 from sra_ffcv.policy.draws import chosen_seed, copy_numbers, sample_keys
 
 _operations: "weakref.WeakValueDictionary[int, KeyedOperation]" = weakref.WeakValueDictionary()
@@ -70,11 +70,11 @@ class KeyedOperation(Operation):
         _operations[handle] = self
 
         def decode(indices: Any, memory: Any, metadata: Any, storage_state: Any) -> Any:
-            _leave_numba(handle, (metadata, storage_state), memory, indices)
+            _leave_numba((handle, (metadata, storage_state), memory, indices))
             return memory[0]
 
         def transform(images: Any, memory: Any, indices: Any) -> Any:
-            _leave_numba(handle, images, memory, indices)
+            _leave_numba((handle, images, memory, indices))
             return memory[0]
 
         transform.with_indices = True  # type: ignore[attr-defined]
@@ -94,12 +94,6 @@ class _EpochShape:
     def __iter__(self) -> Iterator[int]:
         self._operation.next_epoch += 1
         return iter((0, self._operation.next_epoch - 1))
-
-
-@numba.njit(nogil=False, no_cfunc_wrapper=True)
-def _leave_numba(handle: int, source: Any, memory: Any, indices: Any) -> None:
-    with numba.objmode():
-        _process(handle, source, memory, indices)
 
 
 def _process(handle: int, source: Any, memory: Any, indices: Any) -> None:
@@ -125,6 +119,9 @@ def _process(handle: int, source: Any, memory: Any, indices: Any) -> None:
             raise
         thread.output_queue.put(_Failure(error, thread.output_queue))
         raise SystemExit from None  # Ends the thread without a second traceback.
+
+
+_leave_numba = python_call(_process)
 
 
 class _Failure:
