@@ -5,6 +5,7 @@ import functools
 import os
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from torchvision.transforms import v2
 import sra_ffcv
 from sra_ffcv import Transform
 
-BATCH = 256
+BATCH, EDGE = 256, 6
 CLOCK = time.process_time  # It counts FFCV's pipeline thread, and no other process.
 
 
@@ -28,46 +29,45 @@ def row(title: str, ours: float, theirs: float, count: int) -> None:
     print(f"{title:<56}{ours / count * 1e6:9.2f}{theirs / count * 1e6:9.2f}{theirs / ours:8.2f}x")
 
 
-def in_a_stock_loader(images: np.ndarray, batches: int, path: Path) -> None:
-    """An operation's time is that of an epoch with it, less that of an epoch which only decodes."""
+def steady(batches: Iterable, count: int) -> float:
+    """Seconds per image, without the epoch's ends: FFCV allocates its buffers again at each start."""
+    times = [CLOCK() for _ in batches]
+    assert len(times) == count
+    return (times[-EDGE] - times[EDGE]) / (count - 2 * EDGE) / BATCH
+
+
+def in_a_stock_loader(images: np.ndarray, count: int, rounds: int, path: Path) -> None:
+    """An operation's time is that of a loader with it, less that of one which only decodes."""
     sra_ffcv.write_beton(path, [(image, 0) for image in images], storage="raw", progress=False)
-    side, indices = images.shape[1], np.tile(np.arange(len(images)), batches * BATCH // len(images))
+    side, indices = images.shape[1], np.arange(count * BATCH) % len(images)
 
     def loader_of(*operations):
         pipelines = {"image": [SimpleRGBImageDecoder(), *operations], "label": [IntDecoder()]}
         return Loader(str(path), BATCH, num_workers=1, indices=indices, pipelines=pipelines)
 
-    def epoch_of(*operations):
-        loader = loader_of(*operations)
-        return lambda: sum(1 for _ in loader)
-
     # The direct call gets the same batches, and as many buffers as a loader rotates through.
     plain, targets = loader_of(), np.stack([images[:BATCH]] * 5)
     generator = np.random.default_rng(0)
-    layers = generator.integers(14, size=(batches, BATCH, 2)), generator.uniform(-1, 1, (batches, BATCH, 2))
+    layers = generator.integers(14, size=(count, BATCH, 2)), generator.uniform(-1, 1, (count, BATCH, 2))
 
     def direct():
         for at, ((decoded, _), *drawn) in enumerate(zip(plain, *layers, strict=True)):
-            sra_ffcv.apply_operators(decoded, *drawn, targets[at % 5], threads=1)
+            yield sra_ffcv.apply_operators(decoded, *drawn, targets[at % 5], threads=1)
 
-    loaders = {
-        "decode": epoch_of(),
-        "direct": direct,
-        "augment": epoch_of(sra_ffcv.RandAugment(2, "uniform")),
-        "ours": epoch_of(sra_ffcv.PadCrop(side // 8), sra_ffcv.Cutout(side // 2)),
-        "stock": epoch_of(
-            stock.RandomTranslate(side // 8), stock.RandomHorizontalFlip(), stock.Cutout(side // 2)
-        ),
-    }
-    seconds = interleaved(loaders, 9, CLOCK)
-    added = {name: seconds[name] - seconds["decode"] for name in loaders}
-    row(
-        f"{side} px, RandAugment in a loader / apply_operators",
-        added["augment"],
-        added["direct"],
-        len(indices),
+    def compare(title: str, ours: Callable, theirs: Callable, rounds: int) -> None:
+        seconds = [
+            [steady(epoch(), count) for epoch in (plain.__iter__, ours, theirs)] for _ in range(rounds)
+        ]
+        decode, *whole = np.median(seconds, axis=0)
+        row(f"{side} px, {title}", whole[0] - decode, whole[1] - decode, 1)
+
+    augment = loader_of(sra_ffcv.RandAugment(2, "uniform"))
+    compare("RandAugment in a loader / apply_operators", augment.__iter__, direct, rounds)
+    ours = loader_of(sra_ffcv.PadCrop(side // 8), sra_ffcv.Cutout(side // 2))
+    theirs = loader_of(
+        stock.RandomTranslate(side // 8), stock.RandomHorizontalFlip(), stock.Cutout(side // 2)
     )
-    row(f"{side} px, PadCrop and Cutout / FFCV's own", added["ours"], added["stock"], len(indices))
+    compare("PadCrop and Cutout / FFCV's own", ours.__iter__, theirs.__iter__, 3)
 
 
 def as_transforms(images: np.ndarray) -> None:
@@ -89,7 +89,7 @@ def as_transforms(images: np.ndarray) -> None:
         (f"Pillow, bilinear / timm {config}", pictures, sra_ffcv.timm_policy(config), timms),
     ]:
         sides = {side: functools.partial(each, side, inputs) for side in (Transform(policy), theirs)}
-        row(f"{images.shape[1]} px, {title}", *interleaved(sides, 5, CLOCK).values(), len(images))
+        row(f"{images.shape[1]} px, {title}", *interleaved(sides, 11, CLOCK).values(), len(images))
 
 
 def each(transform, inputs: list) -> None:
@@ -106,9 +106,9 @@ def main() -> None:
     print(machine("ffcv", "torchvision", "timm", "pillow"))
     print(f"{'microseconds per image':<56}{'ours':>9}{'peer':>9}")
     with tempfile.TemporaryDirectory() as folder:
-        for side, batches in (224, 40), (32, 200):
-            images = load_photos(photos, side, side, BATCH if side > 32 else batches * BATCH)
-            in_a_stock_loader(images, batches, Path(folder) / f"{side}.beton")
+        for side, count, rounds in (224, 60, 15), (32, 200, 61):
+            images = load_photos(photos, side, side, BATCH if side > 32 else count * BATCH)
+            in_a_stock_loader(images, count, rounds, Path(folder) / f"{side}.beton")
             as_transforms(images[:BATCH])
 
 

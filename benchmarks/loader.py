@@ -34,14 +34,19 @@ Run = tuple[Callable[[], object], int]  # One epoch, and its number of images.
 
 FIRST_BATCH = """
 import sys, time, ffcv
-from ffcv.transforms import ToTensor
+from ffcv.fields.decoders import RandomResizedCropRGBImageDecoder
+from ffcv.transforms import RandomHorizontalFlip, ToTensor
 from sra_ffcv import RandAugment, RandomResizedCropDecoder
 began = time.perf_counter()
-image = [RandomResizedCropDecoder(224, flip=True), RandAugment(2, "uniform"), ToTensor()]
-batches = iter(ffcv.Loader(sys.argv[1], 64, num_workers=1, pipelines={"image": image}, indices=range(64)))
+image = [{operations}, ToTensor()]
+batches = iter(ffcv.Loader(sys.argv[1], 64, num_workers=1, pipelines=dict(image=image), indices=range(64)))
 next(batches)
 print(time.perf_counter() - began)
 """
+FIRST_BATCH_OF = {
+    "stock FFCV": "RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip()",
+    "sra-ffcv": "RandomResizedCropDecoder(224, flip=True), RandAugment(2, 'uniform')",
+}
 
 
 def write_stock(path: Path, photos: Path) -> None:
@@ -98,8 +103,10 @@ def headline(photos: Path, folder: Path, clock: Callable[[], float]) -> None:
     }
     compare("Training at 224 px, one core", runs, clock)
     compare("A second core", {"one thread": runs["sra-ffcv"], "two": ours(own, 224, 2)}, time.perf_counter)
-    seconds = float(subprocess.check_output([sys.executable, "-c", FIRST_BATCH, own]))
-    print(f"\nFrom building the loader to its first batch, in a new process: {seconds:.2f} s")
+    print("\nFrom building the loader to its first batch, in a new process")
+    for name, operations in FIRST_BATCH_OF.items():
+        launch = [sys.executable, "-c", FIRST_BATCH.format(operations=operations), own]
+        print(f"  {name:<50}{np.median([float(subprocess.check_output(launch)) for _ in range(3)]):7.2f} s")
     sizes = [ffcv.reader.Reader(str(beton)).alloc_table["size"].sum() for beton in (own, theirs)]
     print(f"Stored images: {sizes[0] / sizes[1]:.3f} times the bytes of stock FFCV's")
 

@@ -33,7 +33,7 @@ def fastest_ways(images: np.ndarray, show: bool) -> list:
         candidates = {way: functools.partial(opencv_peer.apply, {index: way}, *batch) for way in ways}
         if show or len(ways) > 1:
             seconds = interleaved(
-                {**candidates, "ours": functools.partial(apply_operators, *batch, 1)}, 3, CLOCK
+                {**candidates, "ours": functools.partial(apply_operators, *batch, 1)}, 9, CLOCK
             )
             ways = sorted(ways, key=seconds.get)
         if show:
@@ -49,7 +49,7 @@ def compare(title: str, images: np.ndarray, ways: list, depth: int = 2, batch: i
         "ours": lambda: [apply_operators(*each, threads=1) for each in batches],
         "OpenCV": lambda: opencv_peer.apply(ways, *whole),
     }
-    row(title, *interleaved(candidates, 7, CLOCK).values(), len(images))
+    row(title, *interleaved(candidates, 21, CLOCK).values(), len(images))
 
 
 def second_core(images: np.ndarray) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sra_ffcv.kernels.frame import Frame, aligned, put
 from sra_ffcv.kernels.jit import helper
-from sra_ffcv.kernels.memory import copy, pointer
+from sra_ffcv.kernels.memory import copy, pointer, prefetch
 from sra_ffcv.kernels.shuffles import drop_fourth
 from sra_ffcv.kernels.vector import (
     cast,
@@ -125,6 +125,7 @@ def shear_y(source: int, target: int, frame: Frame, slope: float) -> None:
     for y in range(-1, frame.height):
         for at in range(0, row, 64):
             least, most = spans[at >> 5], spans[(at >> 5) + 1]
+            prefetch(source + (y + 4 + most) * row + at + 63)  # The CPU does not foresee a slanted path.
             own = load(shifts + at, u8, 64)
             lower = load(row_or_fill(source, frame, y + 1 + least) + at, u8, 64)
             for shift in range(least + 1, most + 1):

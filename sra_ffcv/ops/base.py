@@ -19,7 +19,7 @@ from ffcv.pipeline.state import State
 from sra_ffcv.errors import InputError, whole_number
 from sra_ffcv.kernels.memory import use_huge_pages
 from sra_ffcv.kernels.python_call import python_call
-from sra_ffcv.policy.draws import chosen_seed, copy_numbers, sample_keys
+from sra_ffcv.policy.draws import chosen_seed, copy_numbers, further_copies, sample_keys
 
 _operations: "weakref.WeakValueDictionary[int, KeyedOperation]" = weakref.WeakValueDictionary()
 _occurrences = threading.local()
@@ -103,14 +103,14 @@ def _process(handle: int, source: Any, memory: Any, indices: Any) -> None:
         operation, (out, stamp) = _operations[handle], memory
         epoch, indices = stamp.shape[-1], np.asarray(indices).astype(np.int64)
         samples = len(operation.metadata)
-        if len(outside := indices[(indices < 0) | (indices >= samples)]):
+        if len(outside := indices[indices.view(np.uint64) >= samples]):
             raise InputError(f"index {outside[0]} is outside the beton's {samples:,} samples")
-        copies = copy_numbers(indices)
         if stock:  # Its `indices` may repeat a sample anywhere in the epoch, which has a thread of its own.
             if (seen := vars(_occurrences).get((handle, epoch))) is None:  # type: ignore[call-overload]
                 seen = vars(_occurrences)[handle, epoch] = np.zeros(samples, np.int32)  # type: ignore[index]
-            copies += seen[indices]
-            seen[indices] = copies + 1
+            copies = further_copies(indices, seen)
+        else:
+            copies = copy_numbers(indices)
         threads = getattr(getattr(thread, "loader", None), "num_workers", None)
         use_huge_pages(out)
         operation.process(source, out, indices, copies, epoch, threads)

@@ -80,6 +80,16 @@ def copy_numbers(indices: Any) -> np.ndarray:
     return numbers
 
 
+@entry
+def further_copies(indices: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """`copy_numbers` of checked int64 indices, counted on from each sample's int32 in `seen`."""
+    numbers = np.empty(len(indices), np.int64)
+    for at, index in enumerate(indices):
+        numbers[at] = seen[index]
+        seen[index] += 1
+    return numbers
+
+
 def chosen_seed(seed: int | None) -> int:
     """`seed`, checked. Without one, NumPy's global generator picks it, as it picks FFCV's."""
     return int(np.random.randint(2**62)) if seed is None else whole_number("seed", seed, least=0)
