@@ -33,19 +33,20 @@ EPOCH = 32 * BATCH
 Run = tuple[Callable[[], object], int]  # One epoch, and its number of images.
 
 FIRST_BATCH = """
-import sys, time, ffcv
+import sys, time, ffcv, torch
 from ffcv.fields.decoders import RandomResizedCropRGBImageDecoder
 from ffcv.transforms import RandomHorizontalFlip, ToTensor
-from sra_ffcv import RandAugment, RandomResizedCropDecoder
+from sra_ffcv import DualLoader, RandAugment, RandomResizedCropDecoder
+def in_ffcv(*image):
+    return ffcv.Loader(sys.argv[1], 64, 1, pipelines=dict(image=[*image, ToTensor()]), indices=range(64))
 began = time.perf_counter()
-image = [{operations}, ToTensor()]
-batches = iter(ffcv.Loader(sys.argv[1], 64, num_workers=1, pipelines=dict(image=image), indices=range(64)))
-next(batches)
+next(batches := iter({loader}))
 print(time.perf_counter() - began)
 """
 FIRST_BATCH_OF = {
-    "stock FFCV": "RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip()",
-    "sra-ffcv": "RandomResizedCropDecoder(224, flip=True), RandAugment(2, 'uniform')",
+    "stock FFCV": "in_ffcv(RandomResizedCropRGBImageDecoder((224, 224)), RandomHorizontalFlip())",
+    "sra-ffcv in FFCV's loader": "in_ffcv(RandomResizedCropDecoder(224, flip=True), RandAugment())",
+    "DualLoader": "DualLoader(sys.argv[1], torch.nn.Flatten(), 64)",
 }
 
 
@@ -82,7 +83,7 @@ def stock(beton: Path, size: int) -> Run:
 def compare(title: str, runs: dict[str, Run], clock: Callable[[], float]) -> None:
     """Print each run's time per image, and how many times faster it is than the first."""
     torch.set_num_threads(1)
-    seconds = interleaved({name: run for name, (run, _) in runs.items()}, 3, clock)
+    seconds = interleaved({name: run for name, (run, _) in runs.items()}, 9, clock)
     each = {name: seconds[name] / images * 1e6 for name, (_, images) in runs.items()}
     print(f"\n{title:<52}{'µs/image':>9}{'speed':>8}")
     for name, value in each.items():
@@ -104,8 +105,8 @@ def headline(photos: Path, folder: Path, clock: Callable[[], float]) -> None:
     compare("Training at 224 px, one core", runs, clock)
     compare("A second core", {"one thread": runs["sra-ffcv"], "two": ours(own, 224, 2)}, time.perf_counter)
     print("\nFrom building the loader to its first batch, in a new process")
-    for name, operations in FIRST_BATCH_OF.items():
-        launch = [sys.executable, "-c", FIRST_BATCH.format(operations=operations), own]
+    for name, loader in FIRST_BATCH_OF.items():
+        launch = [sys.executable, "-c", FIRST_BATCH.format(loader=loader), own]
         print(f"  {name:<50}{np.median([float(subprocess.check_output(launch)) for _ in range(3)]):7.2f} s")
     sizes = [ffcv.reader.Reader(str(beton)).alloc_table["size"].sum() for beton in (own, theirs)]
     print(f"Stored images: {sizes[0] / sizes[1]:.3f} times the bytes of stock FFCV's")

@@ -40,12 +40,12 @@ class Work(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """The waits are fractions of the time. `spread` is how far the rounds lie apart, over their median."""
+    """Medians, and each round's images per second. The waits are fractions of the time."""
 
     images_per_second: float
     data_wait: float
     refinement_wait: float
-    spread: float = 0.0
+    rounds: tuple[float, ...] = ()
 
 
 Loop = Callable[[], Generator[Work, None, None]]  # It runs until it is closed.
@@ -81,8 +81,9 @@ def bench(
         "ranks": ranks.size,
         "threads": recipe.threads or available_cores(),
         "images_per_second": rates,
-        "spread": {name: timing.spread for name, timing in timings.items() if rounds > 1},
-        "share_of_cached": rates["together"] / rates["cached"],
+        "spread": {name: float(np.ptp(timings[name].rounds)) / rates[name] for name in timings if rounds > 1},
+        # Within a round, the two ran one after the other, at nearly the same speed of the machine.
+        "share_of_cached": float(np.median(np.divide(timings["together"].rounds, timings["cached"].rounds))),
         "data_wait": timings["together"].data_wait,
         "refinement_wait": timings["together"].refinement_wait,
         "bottleneck": bottleneck(timings),
@@ -116,7 +117,7 @@ def compare(loops: Mapping[str, Loop], ranks: Ranks, seconds: float, rounds: int
     timings = {}
     for name, per_second in rows.items():
         rate, _, data_wait, refinement_wait = np.median(per_second, axis=0).tolist()
-        timings[name] = Timing(rate, data_wait, refinement_wait, np.ptp(per_second, axis=0)[0].item() / rate)
+        timings[name] = Timing(rate, data_wait, refinement_wait, tuple(row[0] for row in per_second))
     return timings
 
 
