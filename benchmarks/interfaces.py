@@ -5,7 +5,7 @@ import functools
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,26 +14,19 @@ from ffcv import transforms as stock
 from ffcv.fields.decoders import IntDecoder, SimpleRGBImageDecoder
 from ffcv.loader import Loader
 from PIL import Image
-from timing import interleaved, load_photos, machine
+from timing import interleaved, load_photos, machine, steady
 from timm.data.auto_augment import rand_augment_transform
 from torchvision.transforms import v2
 
 import sra_ffcv
 from sra_ffcv import Transform
 
-BATCH, EDGE = 256, 6
+BATCH = 256
 CLOCK = time.process_time  # It counts FFCV's pipeline thread, and no other process.
 
 
 def row(title: str, ours: float, theirs: float, count: int) -> None:
     print(f"{title:<56}{ours / count * 1e6:9.2f}{theirs / count * 1e6:9.2f}{theirs / ours:8.2f}x")
-
-
-def steady(batches: Iterable, count: int) -> float:
-    """Seconds per image, without the epoch's ends: FFCV allocates its buffers again at each start."""
-    times = [CLOCK() for _ in batches]
-    assert len(times) == count
-    return (times[-EDGE] - times[EDGE]) / (count - 2 * EDGE) / BATCH
 
 
 def in_a_stock_loader(images: np.ndarray, count: int, rounds: int, path: Path) -> None:
@@ -56,10 +49,10 @@ def in_a_stock_loader(images: np.ndarray, count: int, rounds: int, path: Path) -
 
     def compare(title: str, ours: Callable, theirs: Callable, rounds: int) -> None:
         seconds = [
-            [steady(epoch(), count) for epoch in (plain.__iter__, ours, theirs)] for _ in range(rounds)
+            [steady(epoch(), CLOCK) for epoch in (plain.__iter__, ours, theirs)] for _ in range(rounds)
         ]
         decode, *whole = np.median(seconds, axis=0)
-        row(f"{side} px, {title}", whole[0] - decode, whole[1] - decode, 1)
+        row(f"{side} px, {title}", whole[0] - decode, whole[1] - decode, BATCH)
 
     augment = loader_of(sra_ffcv.RandAugment(2, "uniform"))
     compare("RandAugment in a loader / apply_operators", augment.__iter__, direct, rounds)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import ffcv
@@ -20,7 +20,7 @@ import torch
 from ffcv.fields import IntField, RGBImageField
 from ffcv.fields.decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
 from ffcv.transforms import RandomHorizontalFlip, ToTensor
-from timing import interleaved, machine
+from timing import machine, steady
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
@@ -28,9 +28,8 @@ from sra_ffcv import CenterCropDecoder, RandAugment, RandomResizedCropDecoder, w
 from sra_ffcv.kernels.jit import target
 
 BATCH = 64
-# Stock FFCV allocates its scratch memory again in every epoch, so a short one would count against it.
-EPOCH = 32 * BATCH
-Run = tuple[Callable[[], object], int]  # One epoch, and its number of images.
+EPOCH = 18 * BATCH
+ROUNDS = 15
 
 FIRST_BATCH = """
 import sys, time, ffcv, torch
@@ -57,34 +56,32 @@ def write_stock(path: Path, photos: Path) -> None:
         writer.from_indexed_dataset(ImageFolder(photos))
 
 
-def in_ffcv(beton: Path, *operations: object, workers: int = 1) -> Run:
+def in_ffcv(beton: Path, *operations: object, workers: int = 1) -> Iterable:
     indices = np.arange(EPOCH) % int(ffcv.reader.Reader(str(beton)).num_samples)
     pipelines = {"image": [*operations, ToTensor()]}
-    loader = ffcv.Loader(str(beton), BATCH, num_workers=workers, indices=indices, pipelines=pipelines)
-    return lambda: sum(1 for _ in loader), EPOCH
+    return ffcv.Loader(str(beton), BATCH, num_workers=workers, indices=indices, pipelines=pipelines)
 
 
-def in_torchvision(photos: Path, *transforms: object) -> Run:
+def in_torchvision(photos: Path, *transforms: object) -> Iterable:
     dataset = ImageFolder(photos, v2.Compose([*transforms, v2.PILToTensor()]))
-    loader = torch.utils.data.DataLoader(torch.utils.data.Subset(dataset, range(len(dataset))[:250]), BATCH)
-    return lambda: sum(1 for _ in loader), len(loader.dataset)
+    return torch.utils.data.DataLoader(dataset, BATCH, sampler=np.arange(3 * BATCH) % len(dataset))
 
 
-def ours(beton: Path, size: int, workers: int = 1) -> Run:
+def ours(beton: Path, size: int, workers: int = 1) -> Iterable:
     return in_ffcv(
         beton, RandomResizedCropDecoder(size, flip=True), RandAugment(2, "uniform"), workers=workers
     )
 
 
-def stock(beton: Path, size: int) -> Run:
+def stock(beton: Path, size: int) -> Iterable:
     return in_ffcv(beton, RandomResizedCropRGBImageDecoder((size, size)), RandomHorizontalFlip())
 
 
-def compare(title: str, runs: dict[str, Run], clock: Callable[[], float]) -> None:
+def compare(title: str, runs: dict[str, Iterable], clock: Callable[[], float]) -> None:
     """Print each run's time per image, and how many times faster it is than the first."""
     torch.set_num_threads(1)
-    seconds = interleaved({name: run for name, (run, _) in runs.items()}, 9, clock)
-    each = {name: seconds[name] / images * 1e6 for name, (_, images) in runs.items()}
+    rounds = [[steady(loader, clock, len(loader) // 6) for loader in runs.values()] for _ in range(ROUNDS)]
+    each = dict(zip(runs, np.median(rounds, axis=0) / BATCH * 1e6, strict=True))
     print(f"\n{title:<52}{'µs/image':>9}{'speed':>8}")
     for name, value in each.items():
         print(f"  {name:<50}{value:9.0f}{next(iter(each.values())) / value:7.2f}x", flush=True)

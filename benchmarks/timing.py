@@ -5,7 +5,7 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,13 @@ def interleaved(
             candidate()
             seconds[name].append(clock() - start)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def steady(batches: Iterable[object], clock: Callable[[], float], skipped: int = 6) -> float:
+    """Seconds per batch, without the ends of the epoch: FFCV allocates its buffers again at each start."""
+    times = [clock() for _ in batches]
+    middle = times[skipped : len(times) - skipped]
+    return (middle[-1] - middle[0]) / (len(middle) - 1)
 
 
 def photo_paths(folder: Path) -> list[Path]:

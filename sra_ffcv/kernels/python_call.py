@@ -5,11 +5,11 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 
 
 def python_call(function: Callable[..., None]) -> Any:
-    """Compiled code calls the result with a tuple of arguments. `function` is at a module's top level."""
+    """Wrap a module's top-level function, to take a tuple of arguments from compiled code or from Python."""
 
     @intrinsic
     def call(typing: Any, arguments: Any) -> Any:
@@ -28,4 +28,8 @@ def python_call(function: Callable[..., None]) -> Any:
 
         return types.void(arguments), emit
 
-    return call
+    def either(arguments: Any) -> None:
+        function(*arguments)
+
+    overload(either, inline="always", strict=False)(lambda arguments: lambda arguments: call(arguments))
+    return either

@@ -62,7 +62,8 @@ def test_rates_count_whole_updates_and_leave_out_the_start(monkeypatch):
 
     monkeypatch.setattr(bench.time, "perf_counter_ns", lambda: now[0])
     timings = bench.compare({"loop": loop}, Ranks(torch.device("cpu")), seconds=2, rounds=3)
-    assert timings["loop"] == pytest.approx((500, 0.1, 0.2, 0))
+    *medians, rounds = timings["loop"]
+    assert medians == pytest.approx([500, 0.1, 0.2]) and rounds == pytest.approx([500] * 3)
 
 
 @pytest.mark.parametrize(
