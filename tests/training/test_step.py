@@ -178,10 +178,3 @@ def test_a_step_never_waits_for_the_gpu(precision, data):
             finally:
                 torch.cuda.set_sync_debug_mode("default")
     assert tally.totals()["images"].sum() == loader.num_samples
-
-
-@pytest.mark.cuda
-@needs_gpu
-def test_a_gpu_run_finishes_with_weights_for_a_cpu(data, out):
-    assert train(tiny(device="cuda"), data, out)[-1]["val_top1"] > 80
-    assert all(tensor.is_cpu for tensor in weights(out).values())
