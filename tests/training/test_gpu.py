@@ -40,7 +40,11 @@ def test_a_stopped_run_moves_between_a_gpu_and_a_cpu(data, out, on_a_cpu):
 @pytest.mark.parametrize(
     "settings",
     [{"variant": name} for name in names(VARIANTS)]
-    + [{"copies": 4}, {"average": 0.9, "optimizer": "rmsprop", "lr": 1e-3}, {"model": "pyramidnet_20_shakedrop"}]
+    + [
+        {"copies": 4},
+        {"average": 0.9, "optimizer": "rmsprop", "lr": 1e-3},
+        {"model": "pyramidnet_20_shakedrop"},
+    ]
     + [{"precision": "fp16", "optimizer": name, "lr": 1e-3} for name in ("adamw", "rmsprop")],
     ids=str,
 )
