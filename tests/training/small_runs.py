@@ -169,3 +169,8 @@ def counting_reductions():
     with mock.patch.object(Step, "__init__", build):
         yield
     print(f"reductions: {count[0]}.")
+
+
+def as_host(rank):
+    """NCCL refuses two ranks on one GPU unless it takes them for two machines."""
+    return mock.patch.dict(os.environ, NCCL_HOSTID=f"host-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")

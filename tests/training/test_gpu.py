@@ -1,13 +1,11 @@
 """Whole runs on a GPU. One is enough: two ranks share it."""
 
 import math
-import os
 import signal
-from unittest import mock
 
 import pytest
 import torch
-from training.small_runs import DIVISIBLE, VAL, flags, launch, signal_at, tiny, weights
+from training.small_runs import DIVISIBLE, VAL, as_host, flags, launch, signal_at, tiny, weights
 
 from sra_ffcv.training.loop import train
 from sra_ffcv.training.recipe_files import VARIANTS, names
@@ -51,11 +49,6 @@ def test_a_stopped_run_moves_between_a_gpu_and_a_cpu(data, out, on_a_cpu):
 def test_each_method_trains(settings, data, out):
     (line,) = train(tiny(**settings, device="cuda", compile=False, epochs=1, warmup_epochs=0), data, out)
     assert math.isfinite(line["train_loss"] + line["val_loss"]) and line["val_images"] == VAL
-
-
-def as_host(rank):
-    """NCCL refuses two ranks on one GPU unless it takes them for two machines."""
-    return mock.patch.dict(os.environ, NCCL_HOSTID=f"host-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_NET="Socket")
 
 
 @pytest.mark.parametrize("compiled", [False, True])
