@@ -1,6 +1,6 @@
 """Takes uint8 batches to the model's device, and normalises them there.
 
-Who owns a buffer while a CUDA copy is in flight: every batch has fresh tensors, and nobody writes to a row
+Who owns a buffer while a CUDA copy is in flight: every batch has fresh tensors, and nobody writes to one
 once its copy is queued. torch's pinned allocator withholds a freed host block until the copies that read it
 have finished, and `record_stream` has its device allocator do the same for the consumer's stream.
 """
@@ -17,7 +17,6 @@ from sra_ffcv.loading.recycler import Recycler
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-_CHUNK_BYTES = 8 << 20  # About 0.4 ms on the bus, and enough images to keep many cores busy.
 
 
 class Upload(NamedTuple):
@@ -67,23 +66,21 @@ class Transfer:
         return torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     def send(
-        self, images: torch.Tensor, labels: np.ndarray, fill: Callable[[slice], None] | None = None
+        self, images: torch.Tensor, labels: np.ndarray, fill: Callable[[], None] = lambda: None
     ) -> Upload:
-        """Start the copy. `fill(rows)` writes those rows first, while the ones before them travel."""
+        """Start the copy. `fill` writes the images at the last moment, when all else is ready.
+
+        They travel whole: waking the threads for each part costs more than overlapping the parts saves.
+        """
         if self._stream is None:
-            if fill:
-                fill(slice(None))
+            fill()
             return Upload(images.to(self._device), torch.from_numpy(labels).to(self._device), None)
-        step = max(1, _CHUNK_BYTES // images[0].numel()) if fill else len(images)
         with torch.cuda.stream(self._stream):
             # Allocated on this stream: a block from the consumer's may still be in use by its queued kernels.
             target = torch.empty_like(images, device=self._device)
             sent_labels = torch.from_numpy(labels).pin_memory().to(self._device, non_blocking=True)
-            for start in range(0, len(images), step):
-                rows = slice(start, start + step)
-                if fill:
-                    fill(rows)
-                target[rows].copy_(images[rows], non_blocking=True)
+            fill()
+            target.copy_(images, non_blocking=True)
             return Upload(target, sent_labels, self._stream.record_event())
 
     def receive(self, upload: Upload) -> tuple[torch.Tensor, torch.Tensor]:
@@ -94,9 +91,10 @@ class Transfer:
             stream.wait_event(arrived)
             images.record_stream(stream)
             labels.record_stream(stream)
-        rows, dtype = images.flatten(2), self._factor.dtype
-        rows = self._host.empty(rows.shape, dtype).copy_(rows) if rows.is_cpu else rows.to(dtype)
-        torch.addcmul(self._offset, rows, self._factor, out=rows)
+        rows, out = images.flatten(2), None
+        if rows.is_cpu:  # A GPU casts as it reads. Here torch would allocate a copy.
+            rows = out = self._host.empty(rows.shape, self._factor.dtype).copy_(rows)
+        rows = torch.addcmul(self._offset, rows, self._factor, out=out)
         return rows.to(self._dtype).view(images.shape).permute(0, 3, 1, 2), labels
 
 

@@ -65,7 +65,7 @@ class Feed:
             self._decoded = np.empty(images.shape, np.uint8)
         decoded = self._decoded[: len(indices)] if any(operations) else images.numpy()
         self.decode(indices, decoded)
-        self._apply(operations, decoded, images.numpy(), indices, slice(None), urgent=False)
+        self._apply(operations, decoded, images.numpy(), indices, urgent=False)
         upload = self.transfer.send(images, self.labels[indices])
         return Loaded(indices, policy, upload, images.numpy() if scored else None)
 
@@ -95,12 +95,18 @@ class Feed:
         # The GPU is idle once the scores are here, so what does not need them comes first.
         images = self.transfer.empty(len(indices))
         operations = [self._augment(policy), self.cutout]
-        fill = functools.partial(self._apply, operations, crops, images.numpy(), indices, urgent=True)
-        scores = wait_for_scores()
-        began = time.perf_counter()
-        if not np.isfinite(scores).all():
-            raise InputError(f"the model's output is not finite in epoch {self.epoch}: training has diverged")
-        buffer[indices] = scores
+        scores, began = np.empty(0), 0.0
+
+        def fill() -> None:
+            nonlocal scores, began
+            scores, began = wait_for_scores(), time.perf_counter()
+            if not np.isfinite(scores).all():
+                raise InputError(
+                    f"the model's output is not finite in epoch {self.epoch}: training has diverged"
+                )
+            buffer[indices] = scores
+            self._apply(operations, crops, images.numpy(), indices, urgent=True)
+
         upload = self.transfer.send(images, self.labels[indices], fill)
         return Ready(indices, upload, scores, waited, time.perf_counter() - began)
 
@@ -114,12 +120,9 @@ class Feed:
         source: np.ndarray,
         out: np.ndarray,
         indices: np.ndarray,
-        rows: slice,
         urgent: bool,
     ) -> None:
         copies = np.arange(len(indices)) // (len(indices) // self.copies)
         for operation in filter(None, operations):
-            operation.apply(
-                source[rows], indices[rows], self.epoch, out[rows], self.threads, urgent, copies[rows]
-            )
+            operation.apply(source, indices, self.epoch, out, self.threads, urgent, copies)
             source = out

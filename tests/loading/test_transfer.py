@@ -14,7 +14,6 @@ from sra_ffcv.loading.recycler import Recycler
 
 cuda = pytest.mark.cuda
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-IMAGE_BYTES = 24 * 24 * 3
 
 
 class LateBus:
@@ -59,14 +58,12 @@ def epoch(photos, model, **settings):
 
 
 @pytest.mark.parametrize("settings", [{}, {"update_size": 16}, {"copies": 2}])
-def test_late_copies_in_chunks_give_the_same_batches(photos, monkeypatch, settings):
+def test_late_copies_give_the_same_batches(photos, monkeypatch, settings):
     expected, model = epoch(photos, network(), **settings), network()
-    monkeypatch.setattr(device, "_CHUNK_BYTES", 3 * IMAGE_BYTES)
     bus = LateBus(monkeypatch)
     for batch, same in zip(epoch(photos, model, **settings), expected, strict=True):
         assert torch.equal(batch.images, same.images)
-    chunks = -(-len(expected[0].indices) // 3)
-    assert bus.done == len(bus.queued) == 8 + 4 * chunks
+    assert bus.done == len(bus.queued) == 12
     assert bus.kept == 2 * 12, "images and labels of 8 batches and 4 scoring passes"
 
 
@@ -121,9 +118,8 @@ def test_batches_follow_a_model_that_moves_between_epochs(tiles):
 @needs_gpu
 @pytest.mark.parametrize("busy", ["side", "consumer"])
 @pytest.mark.parametrize("settings", [{}, {"update_size": 16}])
-def test_a_gpu_gets_the_cpus_batches_whichever_stream_lags(photos, monkeypatch, busy, settings):
+def test_a_gpu_gets_the_cpus_batches_whichever_stream_lags(photos, busy, settings):
     expected, model, kept = epoch(photos, network(), **settings), network().cuda(), []
-    monkeypatch.setattr(device, "_CHUNK_BYTES", 3 * IMAGE_BYTES)
     side = device._side_stream(model[0].weight.device)
     for images, labels in DualLoader(photos, model, 8, 24, score=by_label, cutout=4, **settings):
         with torch.cuda.stream(side if busy == "side" else torch.cuda.current_stream()):
