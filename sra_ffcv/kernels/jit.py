@@ -96,7 +96,10 @@ class _Notice(event.Listener):
     shown = False
 
     def on_start(self, started: Any) -> None:
-        if not self.shown and str(started.data["dispatcher"].__module__).startswith("sra_ffcv.kernels"):
+        function = started.data["dispatcher"].py_func
+        ours = str(function.__module__).startswith("sra_ffcv.kernels")
+        # Closures are the glue to FFCV, which every process compiles, and quickly.
+        if ours and not function.__closure__ and not self.shown:
             self.shown = True
             print("sra-ffcv: compiling kernels for this CPU; later runs reuse them", file=sys.stderr)
 
