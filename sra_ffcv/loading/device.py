@@ -91,10 +91,9 @@ class Transfer:
             stream.wait_event(arrived)
             images.record_stream(stream)
             labels.record_stream(stream)
-        rows, out = images.flatten(2), None
-        if rows.is_cpu:  # A GPU casts as it reads. Here torch would allocate a copy.
-            rows = out = self._host.empty(rows.shape, self._factor.dtype).copy_(rows)
-        rows = torch.addcmul(self._offset, rows, self._factor, out=out)
+        rows, dtype = images.flatten(2), self._factor.dtype
+        rows = self._host.empty(rows.shape, dtype).copy_(rows) if rows.is_cpu else rows.to(dtype)
+        torch.addcmul(self._offset, rows, self._factor, out=rows)
         return rows.to(self._dtype).view(images.shape).permute(0, 3, 1, 2), labels
 
 
