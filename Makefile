@@ -19,6 +19,7 @@ lint: install
 	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml setup.py | libraries
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("This needs Python 3.15. Run: make PYTHON=/path/to/python3.15")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -e '.[parquet,report,dev]'
 	touch $@

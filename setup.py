@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["sra_ffcv*"]), "sra_ffcv.pipelines"],
     package_dir={"sra_ffcv.pipelines": "pipelines"},
-    package_data={"": ["*.yaml", "variants/*.yaml", "*.html", "py.typed", "*.pyi"]},
+    package_data={"": ["*.yaml", "variants/*.yaml", "*.html", "py.typed"]},
 )

@@ -94,6 +94,7 @@ class AuthorsLoop:
             sampler=torch.utils.data.RandomSampler(self.photos, replacement=True, num_samples=2**40),
             num_workers=self.recipe.threads or available_cores(),
             pin_memory=self.on_gpu,
+            multiprocessing_context="fork",  # The quickest start.
         )
         for double in loader:
             explore, refine = zip(

@@ -58,7 +58,7 @@ def second_core(images: np.ndarray) -> None:
     with ThreadPoolExecutor(2) as pool:
         candidates = {
             **{threads: functools.partial(apply_operators, *batch, threads) for threads in (1, 2)},
-            "copy": lambda: list(map(np.copyto, *halves)),
+            "copy": lambda: list(map(np.copyto, *halves, strict=True)),
             "copy on two": lambda: list(pool.map(np.copyto, *halves)),
         }
         one, two, copy, copy_on_two = interleaved(candidates, 51).values()

@@ -9,7 +9,16 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+lazy import numba
+lazy import numpy as np
+lazy import torch
+
 from sra_ffcv.machine import available_cores
+lazy from sra_ffcv.kernels import turbojpeg
+lazy from sra_ffcv.kernels.jit import target
+lazy from sra_ffcv.policy.buffer import MISBuffer
+lazy from sra_ffcv.policy.policy import Policy
+lazy from sra_ffcv.policy.ranges import arguments
 
 _LIBRARIES = (
     "With apt: apt-get install libopencv-dev libturbojpeg0-dev pkg-config g++ libgl1 libglib2.0-0. "
@@ -29,8 +38,6 @@ def system_libraries() -> Finding:
 
 
 def ffcv_build() -> Finding:
-    from sra_ffcv.kernels import turbojpeg
-
     turbojpeg.addresses()
     importlib.import_module("ffcv")
     if (version := importlib.metadata.version("ffcv")) != "1.0.2":
@@ -39,10 +46,6 @@ def ffcv_build() -> Finding:
 
 
 def vector_width() -> Finding:
-    import numba
-
-    from sra_ffcv.kernels.jit import target
-
     if numba.config.DISABLE_JIT:
         return Finding("FAIL", "Numba's compiler is switched off", "Unset NUMBA_DISABLE_JIT")
     _, cpu, features = target()
@@ -54,10 +57,6 @@ def vector_width() -> Finding:
 
 
 def kernels() -> Finding:
-    import numpy as np
-
-    from sra_ffcv.policy.policy import Policy
-
     black = np.zeros((4, 8, 8, 3), np.uint8)
     if Policy(1, operators=["Invert"]).apply(black, np.zeros(4, np.uint64), threads=2).min() != 255:
         raise RuntimeError("an operator gave wrong pixels")
@@ -65,8 +64,6 @@ def kernels() -> Finding:
 
 
 def cache_folder() -> Finding:
-    from sra_ffcv.policy.ranges import arguments
-
     if folder := arguments.stats.cache_path:
         return Finding("ok", f"{folder} is writable")
     cure = "Set NUMBA_CACHE_DIR to a writable folder"
@@ -74,8 +71,6 @@ def cache_folder() -> Finding:
 
 
 def threading_layer() -> Finding:
-    import numba
-
     numba.get_num_threads()  # Starts the layer.
     if (layer := numba.threading_layer()) != "workqueue":
         return Finding("ok", f"{layer}, which only FFCV's own operations use")
@@ -84,8 +79,6 @@ def threading_layer() -> Finding:
 
 
 def shared_memory() -> Finding:
-    from sra_ffcv.policy.buffer import MISBuffer
-
     written = MISBuffer(1)
     read = pickle.loads(pickle.dumps(written))
     written[:] = 0.5
@@ -99,8 +92,6 @@ def shared_memory() -> Finding:
 
 
 def cuda() -> Finding:
-    import torch
-
     if torch.cuda.is_available():
         torch.ones(1, device="cuda").sum().item()
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "scaled fp16"

@@ -36,7 +36,7 @@ class Indexable:
         self._limit = len(self.classes) if self.classes else MAX_CLASSES
         self._dataset = dataset.samples if _is_plain_image_folder(dataset) else dataset
 
-    def samples(self, order: np.ndarray, workers: int, threadsafe: bool) -> Generator[Sample, None, None]:
+    def samples(self, order: np.ndarray, workers: int, threadsafe: bool) -> Generator[Sample]:
         # One thread is the default: a data set that shares a file handle or a buffer between samples
         # would give wrong images on several, and nothing could tell.
         threads = workers if threadsafe or _reads_a_file_each(self._dataset) else 1
@@ -71,7 +71,7 @@ class Indexable:
     def _label(self, value: Any, index: int) -> int:
         try:
             label = self._labels[value] if isinstance(value, str) else operator.index(value)
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             raise InputError(
                 f"the label of sample {index} must be a whole number or a name in classes, not {value!r:.60}"
             ) from None

@@ -16,7 +16,7 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -29,8 +29,6 @@ from sra_ffcv.beton.storage import Source, Storage
 
 PROCESSES_FROM = 4000  # Fewer samples are done before new processes would have paid for their start.
 _CHUNK_BYTES, _CHUNK_SAMPLES = 1 << 20, 256
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Sample(NamedTuple):
@@ -39,9 +37,9 @@ class Sample(NamedTuple):
     label: int
 
 
-def ordered_map(
+def ordered_map[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], threads: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like Executor.map, but it runs only a little ahead of its consumer, so memory stays bounded."""
     executor = ThreadPoolExecutor(threads)
     pending: collections.deque[Future[Result]] = collections.deque()
@@ -58,7 +56,7 @@ def ordered_map(
 
 def store_in_order(
     samples: Iterable[Sample], count: int, storage: Storage, workers: int
-) -> Generator[tuple[list[Sample], list[Stored | str]], None, None]:
+) -> Generator[tuple[list[Sample], list[Stored | str]]]:
     """Yield runs of samples, each with its stored images or the reasons why they are unreadable."""
     processes: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -100,7 +98,7 @@ def _size(source: Source) -> int:
     return len(source) if isinstance(source, bytes) else 0
 
 
-def _start_process() -> "subprocess.Popen[bytes]":
+def _start_process() -> subprocess.Popen[bytes]:
     # Its own process group keeps Ctrl-C for the parent, which then ends the workers without their tracebacks.
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
@@ -111,13 +109,13 @@ def _start_process() -> "subprocess.Popen[bytes]":
     )
 
 
-def _ask(process: "subprocess.Popen[bytes]", storage: Storage, chunk: list[Sample]) -> list[Stored | str]:
+def _ask(process: subprocess.Popen[bytes], storage: Storage, chunk: list[Sample]) -> list[Stored | str]:
     assert process.stdin and process.stdout
     try:
         pickle.dump((storage, [sample.image for sample in chunk]), process.stdin)
         process.stdin.flush()
         return pickle.load(process.stdout)
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+    except EOFError, BrokenPipeError, pickle.UnpicklingError:
         process.kill()
         raise ChildProcessError(
             f"a worker died (status {process.wait()}) on one of the {len(chunk)} images from {chunk[0].name} "
@@ -130,7 +128,8 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     cv2.setNumThreads(1)
-    with pillow_settings(), contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+    # Closing flushes, which fails too if the parent was killed.
+    with pillow_settings(), contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), answers:
         while True:
             storage, sources = pickle.load(sys.stdin.buffer)
             pickle.dump(storage.store_all(sources), answers)

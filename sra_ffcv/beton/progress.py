@@ -1,16 +1,24 @@
 """Progress bars and the wording that messages share."""
 
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 
+class _Bar(tqdm):
+    """tqdm's own lock is a named semaphore, which starts a tracker process that complains after a kill."""
+
+
+_Bar.set_lock(threading.RLock())
+
+
 def bar(title: str, show: bool, items: Iterable[Any] | None = None, **settings: Any) -> tqdm:
     # A log file gets a line now and then, not ten a second.
     interval = 0.1 if sys.stderr is not None and sys.stderr.isatty() else 10
-    return tqdm(items, desc=title, disable=not show, mininterval=interval, smoothing=0.05, **settings)
+    return _Bar(items, desc=title, disable=not show, mininterval=interval, smoothing=0.05, **settings)
 
 
 def printable(text: str) -> str:

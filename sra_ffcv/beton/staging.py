@@ -23,7 +23,7 @@ class Staging:
         self._plan = self._area / "plan"
         self._scratch_numbers = itertools.count()
 
-    def __enter__(self) -> "Staging":
+    def __enter__(self) -> Staging:
         if self.folder.exists() and not self.folder.is_dir():
             raise InputError(f"{self.folder} is a file, where a folder is needed")
         self._made = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]

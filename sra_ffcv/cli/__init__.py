@@ -1,7 +1,7 @@
 """The `sra-ffcv` command.
 
 Each subcommand is a module with `add_arguments(parser)` and `run(args)`. Only the chosen one is imported,
-and it imports torch and FFCV inside `run`, so that help answers at once.
+and its imports of torch and FFCV are lazy, so that help answers at once.
 """
 
 import argparse

@@ -7,6 +7,8 @@ from typing import Any
 from sra_ffcv.beton.progress import counted
 from sra_ffcv.cli.recipe_flags import add_recipe_and_data, add_recipe_flags, check_data, recipe_from
 from sra_ffcv.errors import real_number, whole_number
+lazy from sra_ffcv.training.bench import bench
+lazy from sra_ffcv.training.ranks import join
 
 ROWS = {
     "loader": "the loader alone",
@@ -38,9 +40,6 @@ def run(args: argparse.Namespace) -> None:
     recipe = recipe_from(args)
     check_data(args)
     seconds, rounds = real_number("--seconds", args.seconds, least=0), whole_number("--rounds", args.rounds)
-
-    from sra_ffcv.training.bench import bench
-    from sra_ffcv.training.ranks import join
 
     with join(recipe) as ranks:
         result = bench(recipe, args.data, ranks, seconds, rounds)

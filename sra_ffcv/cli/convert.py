@@ -6,12 +6,11 @@ import signal
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sra_ffcv.beton.progress import counted, in_bytes, printable, some
-
-if TYPE_CHECKING:
-    from sra_ffcv.beton.convert import Converted
+lazy from sra_ffcv.beton.convert import Converted, convert
+lazy from sra_ffcv.beton.sources.dataset import Options
+lazy from sra_ffcv.beton.sources.parsing import decode_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +60,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sra_ffcv.beton.convert import convert
-    from sra_ffcv.beton.sources.dataset import Options
-
     start = time.monotonic()
     # A scheduler's SIGTERM then clears the unfinished files, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
@@ -91,15 +87,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _class_names(given: str) -> list[str]:
-    from sra_ffcv.beton.sources.parsing import decode_text
-
     # Path.is_file would raise on a list that is too long for a file name.
     is_file = os.path.isfile(given)  # noqa: PTH113
     names = decode_text(Path(given).read_bytes()).splitlines() if is_file else given.split(",")
     return [name.strip() for name in names if name.strip()]
 
 
-def _summary(converted: "Converted", max_side: int, seconds: float) -> list[str]:
+def _summary(converted: Converted, max_side: int, seconds: float) -> list[str]:
     classes = f"{counted(len(converted.classes), 'class')} ({some(converted.classes)})"
     lines = [f"Converted {converted.layout} with {classes} in {seconds:.1f} s"]
     for each in converted.written:

@@ -4,6 +4,7 @@ import argparse
 
 from sra_ffcv.cli.recipe_flags import add_flags, overrides
 from sra_ffcv.training.recipe_files import load_recipe
+lazy from sra_ffcv.demo import demo
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     recipe = load_recipe("demo", **overrides(args))
-
-    from sra_ffcv.demo import demo
 
     demo(recipe, args.out)

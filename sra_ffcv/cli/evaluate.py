@@ -5,6 +5,7 @@ import json
 import os
 
 from sra_ffcv.cli.recipe_flags import add_flags, overrides
+lazy from sra_ffcv.training.evaluation import evaluate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +17,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sra_ffcv.training.evaluation import evaluate
-
     figures = evaluate(args.source, args.data, **overrides(args))
     loss = "not finite" if figures["val_loss"] is None else f"{figures['val_loss']:.4f}"
     line = "top-1 {val_top1:.2f}  top-5 {val_top5:.2f}  loss {loss}  on {val_images:,} images"

@@ -7,6 +7,9 @@ from typing import Any
 
 from sra_ffcv.beton.progress import counted, in_bytes, printable, some
 from sra_ffcv.errors import InputError
+lazy from sra_ffcv.beton.describe import describe
+lazy from sra_ffcv.beton.header import check_header
+lazy from sra_ffcv.beton.writer import worker_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,13 +26,8 @@ def run(args: argparse.Namespace) -> None:
     if not paths or not path.exists():
         raise InputError(f"there is no beton at {path}. `sra-ffcv convert` writes betons")
 
-    from sra_ffcv.beton.header import check_header
-
     for each in paths:
         check_header(each)
-
-    from sra_ffcv.beton.describe import describe
-    from sra_ffcv.beton.writer import worker_count
 
     described = [describe(each, args.check, worker_count(args.workers), not args.json) for each in paths]
     if args.json:

@@ -9,6 +9,7 @@ from sra_ffcv.cli.recipe_flags import add_recipe_and_data, add_recipe_flags, che
 from sra_ffcv.errors import InputError
 from sra_ffcv.training.recipe_files import load_recipe
 from sra_ffcv.training.run_folder import RunFolder, replacing
+lazy from sra_ffcv.training.loop import train
 
 DEFAULTS = {"weight_steps": 200, "holdout": 0.1}
 HEADER = "# Operator weights from `sra-ffcv learn-weights`. Give this file to --variant.\n"
@@ -31,8 +32,6 @@ def run(args: argparse.Namespace) -> None:
     if not recipe.weight_steps:
         raise InputError("--weight-steps must be at least 1")
     check_data(args)
-
-    from sra_ffcv.training.loop import train
 
     weights = train(recipe, args.data, args.out)[-1]["operator_weights"]
     if os.environ.get("RANK", "0") != "0":

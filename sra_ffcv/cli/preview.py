@@ -4,10 +4,16 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+lazy from PIL import Image
+
 from sra_ffcv.cli.recipe_flags import add_recipe_flags, overrides
 from sra_ffcv.errors import InputError
 from sra_ffcv.training.recipe import Recipe
 from sra_ffcv.training.recipe_files import load_recipe, override
+lazy from sra_ffcv.policy.operators import PAPER_OPERATORS
+lazy from sra_ffcv.preview.batches import batch_grid
+lazy from sra_ffcv.preview.operators import operator_grid
+lazy from sra_ffcv.training.run_folder import RunFolder
 
 _LOOKS = "ranges", "fill", "interpolation"
 
@@ -34,8 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from PIL import Image
-
     if args.out.exists() and not args.overwrite:
         raise InputError(f"{args.out} exists. Pass --overwrite to replace it, or another --out")
     if Image.registered_extensions().get(args.out.suffix.lower()) not in ("PNG", "JPEG", "WEBP"):
@@ -44,8 +48,6 @@ def run(args: argparse.Namespace) -> None:
     if (source / "recipe.yaml").is_file():
         sheet = _of_run(source, args)
     elif args.data:
-        from sra_ffcv.preview.batches import batch_grid
-
         sheet = batch_grid(load_recipe(args.source, variant=args.variant, **overrides(args)), args.data)
     elif source.is_file() and source.suffix not in (".yaml", ".yml"):
         sheet = _of_picture(source, args)
@@ -57,9 +59,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _of_run(folder: Path, args: argparse.Namespace) -> Any:
-    from sra_ffcv.preview.batches import batch_grid
-    from sra_ffcv.training.run_folder import RunFolder
-
     if args.variant:
         raise InputError("--variant applies to a recipe, not to a run")
     stored = RunFolder(folder)
@@ -69,9 +68,6 @@ def _of_run(folder: Path, args: argparse.Namespace) -> Any:
 
 
 def _of_picture(picture: Path, args: argparse.Namespace) -> Any:
-    from sra_ffcv.policy.operators import PAPER_OPERATORS
-    from sra_ffcv.preview.operators import operator_grid
-
     given = overrides(args)
     if unused := [*given.keys() - {"operators", "resolution", *_LOOKS}] + ["variant"] * bool(args.variant):
         raise InputError(f"--{unused[0].replace('_', '-')} applies to a recipe, not to a picture")

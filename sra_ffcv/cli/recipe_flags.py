@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from sra_ffcv.training.recipe import SECTIONS, Recipe
 from sra_ffcv.training.recipe_files import VARIANTS, load_recipe, names, parse_value
+lazy from sra_ffcv.beton.header import training_beton
 
 
 def add_recipe_and_data(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +54,5 @@ def recipe_from(args: argparse.Namespace) -> Recipe:
 
 def check_data(args: argparse.Namespace) -> None:
     """Refuse a wrong --data before the slow imports. Several ranks meet first, so that all of them stop."""
-    from sra_ffcv.beton.header import training_beton
-
     if os.environ.get("WORLD_SIZE", "1") == "1":
         training_beton(args.data)

@@ -5,6 +5,9 @@ import sys
 from pathlib import Path
 
 from sra_ffcv.errors import InputError, require, whole_number
+lazy from sra_ffcv.training.report.groups import find_groups
+lazy from sra_ffcv.training.report.page import build_page
+lazy from sra_ffcv.training.run_folder import replacing
 
 MARK = b'<meta name="generator" content="sra-ffcv report">'
 COUNTS = {
@@ -29,9 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sra_ffcv.training.report.groups import find_groups
-    from sra_ffcv.training.run_folder import replacing
-
     counts = {name: whole_number(f"--{name}", getattr(args, name), least=0) for name in COUNTS}
     groups = find_groups(args.runs)
     out = _target(Path(args.out or (args.runs[0] if len(args.runs) == 1 else ".")).expanduser())
@@ -40,8 +40,6 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"{data} has no train.beton. --data is the folder that holds it")
     for module in "jinja2", "matplotlib":
         require(module, "report")
-
-    from sra_ffcv.training.report.page import build_page
 
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as file:  # Opened first, so that a read-only folder costs no wait.

@@ -10,6 +10,8 @@ from sra_ffcv.errors import InputError, whole_number
 from sra_ffcv.training.sweep import table
 from sra_ffcv.training.sweep.grid import Row, grid
 from sra_ffcv.training.sweep.search import search
+lazy from sra_ffcv.training.ranks import join
+lazy from sra_ffcv.training.sweep.runner import train_rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,9 +53,6 @@ def run(args: argparse.Namespace) -> None:
         say: Callable[[str], None] = print
         if not args.show:
             check_data(args)
-
-            from sra_ffcv.training.ranks import join
-            from sra_ffcv.training.sweep.runner import train_rows
 
             # Under torchrun the ranks meet once, for all runs.
             ranks = stack.enter_context(join(rows[0].recipe))

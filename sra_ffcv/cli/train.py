@@ -5,6 +5,7 @@ from typing import Any
 
 from sra_ffcv.cli.recipe_flags import add_recipe_and_data, add_recipe_flags, check_data, recipe_from
 from sra_ffcv.training.recipe_files import RECIPES, VARIANTS, summaries
+lazy from sra_ffcv.training.loop import train
 
 
 class ListRecipes(argparse.Action):
@@ -29,7 +30,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     recipe = recipe_from(args)
     check_data(args)
-
-    from sra_ffcv.training.loop import train
 
     train(recipe, args.data, args.out)

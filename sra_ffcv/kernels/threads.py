@@ -79,7 +79,7 @@ class _Scratch(threading.local):
 
 
 class _Job:
-    def __init__(self, kernel: Any, count: int, scratch: int, args: Any, yields_to: "_Pool | None") -> None:
+    def __init__(self, kernel: Any, count: int, scratch: int, args: Any, yields_to: _Pool | None) -> None:
         self.kernel, self.count, self.scratch, self.args, self.yields_to = (
             kernel,
             count,

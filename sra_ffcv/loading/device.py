@@ -31,7 +31,7 @@ def normalisation(mean: Sequence[float], std: Sequence[float]) -> np.ndarray:
     """Each channel's factor and offset, for pixels from 0 to 255."""
     try:
         means, deviations = (np.broadcast_to(np.asarray(values, float), 3) for values in (mean, std))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"mean and std must each be three numbers, not {mean!r} and {std!r}") from None
     if not ((means >= 0) & (means <= 1) & (deviations > 0) & (deviations <= 1)).all():
         raise InputError(f"mean and std are fractions of 255, and std is above 0: {mean} and {std} are not")

@@ -102,6 +102,6 @@ class Place:
             return done == 0
         try:
             edges = [plan.bounds(len(self.samples), plan.Leg(*leg))[1][:-1] for leg in legs]
-        except (TypeError, ValueError, ZeroDivisionError):
+        except TypeError, ValueError, ZeroDivisionError:
             return False
         return done in edges[-1] and all(ranks > 0 for ranks, *_ in legs)

@@ -6,14 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 from sra_ffcv.errors import InputError
 
-T = TypeVar("T")
 
-
-class Prefetch(Generic[T]):
+class Prefetch[T]:
     """Runs jobs in order on one thread, `ahead` of the consumer. `take` raises a job's error."""
 
     def __init__(self, jobs: Iterable[Callable[[], T]], ahead: int, on_start: Callable[[], None]) -> None:

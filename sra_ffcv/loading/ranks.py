@@ -10,7 +10,7 @@ class Ranks(NamedTuple):
     size: int
 
     @classmethod
-    def now(cls, distributed: bool) -> "Ranks":
+    def now(cls, distributed: bool) -> Ranks:
         """Ask at each use: frameworks such as Lightning start the process group after loaders are built."""
         if distributed and dist.is_available() and dist.is_initialized():
             return cls(dist.get_rank(), dist.get_world_size())

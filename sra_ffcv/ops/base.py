@@ -21,7 +21,7 @@ from sra_ffcv.kernels.memory import use_huge_pages
 from sra_ffcv.kernels.python_call import python_call
 from sra_ffcv.policy.draws import chosen_seed, copy_numbers, further_copies, sample_keys
 
-_operations: "weakref.WeakValueDictionary[int, KeyedOperation]" = weakref.WeakValueDictionary()
+_operations: weakref.WeakValueDictionary[int, KeyedOperation] = weakref.WeakValueDictionary()
 _occurrences = threading.local()
 
 

@@ -48,7 +48,7 @@ class Timing(NamedTuple):
     rounds: tuple[float, ...] = ()
 
 
-Loop = Callable[[], Generator[Work, None, None]]  # It runs until it is closed.
+Loop = Callable[[], Generator[Work]]  # It runs until it is closed.
 
 
 def bench(
@@ -162,7 +162,7 @@ def _loops(recipe: Recipe, data: Data, step: Step) -> dict[str, Loop]:
     scorer = Scorer(step.scorer, score_function(recipe), step.autocast, highest_label=0)
     kept = _double_batch(alone)
 
-    def cached(training: bool) -> Generator[Work, None, None]:
+    def cached(training: bool) -> Generator[Work]:
         for images, labels, batch in itertools.cycle(kept):
             if batch.scores is not None:
                 scorer(images, labels)
@@ -182,7 +182,7 @@ def _loops(recipe: Recipe, data: Data, step: Step) -> dict[str, Loop]:
 
 def from_loader(
     loader: DualLoader, train: Callable[[torch.Tensor, torch.Tensor, Batch], Any]
-) -> Generator[Work, None, None]:
+) -> Generator[Work]:
     with loader:
         while True:
             for images, labels in loader:

@@ -14,7 +14,7 @@ def check_fits(step: Step, samples_per_rank: int) -> None:
     recipe = step.recipe
     try:
         kept = kept_for_backward(step.model, recipe.resolution)
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
+    except torch.OutOfMemoryError, torch.AcceleratorError:
         raise
     except (RuntimeError, AssertionError) as error:
         cause = one_line(error)

@@ -5,7 +5,7 @@ import dataclasses
 import datetime
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,8 +14,6 @@ from sra_ffcv.errors import InputError, one_line
 from sra_ffcv.machine import available_cores
 from sra_ffcv.training.recipe import Recipe
 from sra_ffcv.training.stopping import Stopped
-
-T = TypeVar("T")
 
 # A rank that dies is noticed at once by its closed connections. This ends the wait for one that falls silent.
 TIMEOUT = datetime.timedelta(minutes=10)
@@ -45,7 +43,7 @@ class Ranks:
             dist.all_reduce(largest, dist.ReduceOp.MAX)
         return largest.tolist()
 
-    def on_first(self, work: Callable[[], T]) -> T:
+    def on_first[T](self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0. Every rank gets its result, or its error if users can cure that."""
         outcome: list[Any] = [None, None]
         if self.first:

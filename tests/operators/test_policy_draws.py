@@ -62,7 +62,7 @@ def test_weights_and_chance():
 def test_magnitude_settings():
     assert is_uniform(Policy(1, (0.2, 0.5), signs=False).draw(KEYS)[1], 0.2, 0.5)
     noisy = abs(Policy(1, 0.5, noise=0.1).draw(KEYS)[1].ravel())
-    assert stats.kstest(noisy, "norm", (0.5, 0.1)).pvalue > 1e-4
+    assert stats.kstest(noisy, stats.norm(0.5, 0.1).cdf).pvalue > 1e-4
     assert set(abs(Policy(1, "uniform", bins=3).draw(KEYS)[1].ravel())) == {0, 0.5, 1}
     operators, magnitudes = Policy(2, 0.3, own_magnitudes={"Rotate": 0.9}).draw(KEYS)
     assert np.array_equal(abs(magnitudes), np.where(operators == OPERATORS.index("Rotate"), 0.9, 0.3))

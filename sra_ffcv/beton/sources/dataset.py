@@ -22,7 +22,7 @@ class Split:
     fetch: Callable[[Sequence[int]], Iterable[Source]]
 
     @classmethod
-    def of(cls, names: list[str], labels: list[str], images: Sequence[Source]) -> "Split":
+    def of(cls, names: list[str], labels: list[str], images: Sequence[Source]) -> Split:
         return cls(names, labels, lambda positions: map(images.__getitem__, positions))
 
 

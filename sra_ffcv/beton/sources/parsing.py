@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import charset_normalizer
+lazy import scipy.io  # It takes longer to import than a small conversion does.
 
 from sra_ffcv.beton.blob import Blob
 from sra_ffcv.beton.progress import printable
@@ -15,7 +16,7 @@ from sra_ffcv.errors import InputError, one_line
 def parsing(name: str) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:  # On a damaged file, parsers raise errors of any type.
         if isinstance(error, OSError) and error.errno:
@@ -31,7 +32,5 @@ def decode_text(data: bytes) -> str:
 
 
 def load_mat(blob: Blob, **settings: Any) -> dict[str, Any]:
-    import scipy.io  # It takes longer to import than a small conversion does.
-
     with blob.open() as file:
         return scipy.io.loadmat(file, **settings)

@@ -82,7 +82,7 @@ def _is_asked_for(files: Files, options: Options) -> bool:
     return bool(options.layout or options.label_column) or files.root != files.source
 
 
-def _add_rows(entries: Entries, sheet: Sheet, table: str, finder: "_Finder") -> None:
+def _add_rows(entries: Entries, sheet: Sheet, table: str, finder: _Finder) -> None:
     table_split, place = split_in(basename(table)), split_of_path(parent(table))
     for row in sheet.rows():
         where = f"line {row.line} of {sheet.name}"

@@ -24,7 +24,7 @@ def markdown(rows: Sequence[Row]) -> str:
         lines.append([*cells, results.count, *figures, in_hours(results.device_hours)])
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in lines)
 
 
 def caption(rows: Sequence[Row]) -> str:
