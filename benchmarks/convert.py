@@ -121,7 +121,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cpu-time", action="store_true", help="compare CPU time, on a busy machine")
     args = parser.parse_args()
-    multiprocessing.set_start_method("fork")  # Or each of stock FFCV's workers would import it again.
+    # Otherwise each of stock FFCV's workers would import it again.
+    multiprocessing.set_start_method("fork", force=True)
     print(f"{machine('ffcv', 'pillow', 'opencv-python')}, {args.workers} workers")
     with tempfile.TemporaryDirectory() as scratch:
         compare(args, Path(scratch))
