@@ -5,7 +5,7 @@ from typing import Any
 from sra_ffcv.kernels.frame import Frame, channel_of_lane, last_run, put, to_bytes
 from sra_ffcv.kernels.jit import helper
 from sra_ffcv.kernels.memory import copy
-from sra_ffcv.kernels.shuffles import CAN_LOOK_UP, join_rgb, look_up, split_rgb
+from sra_ffcv.kernels.shuffles import LOOKS_UP_AT_ONCE, join_rgb, look_up, split_rgb
 from sra_ffcv.kernels.vector import (
     cast,
     count_up,
@@ -146,7 +146,7 @@ def posterized(values: Any, step: float) -> Any:
 
 def posterize(source: int, target: int, frame: Frame, dropped_bits: float) -> None:
     size, step = 3 * frame.height * frame.width, 2.0**dropped_bits
-    if CAN_LOOK_UP:
+    if LOOKS_UP_AT_ONCE:
         for at in range(0, 256, 32):
             store(frame.scratch + at, posterized(count_up(u8, 32) + at, step))
         for at in range(0, size, 64):

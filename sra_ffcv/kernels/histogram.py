@@ -20,6 +20,7 @@ from sra_ffcv.kernels.vector import (
     u8,
     u16,
     u32,
+    view,
     where,
 )
 
@@ -52,11 +53,16 @@ def autocontrast(source: int, target: int, frame: Frame, unused: float) -> None:
     for at in range(source, last, 63):
         lows, highs = min(lows, load(at, u8, 64)), max(highs, load(at, u8, 64))
     r, g, b = stretch_of(lows, highs, 0), stretch_of(lows, highs, 1), stretch_of(lows, highs, 2)
-    low, spread = cast(by_channel(r[0], g[0], b[0]), u8), by_channel(r[1], g[1], b[1])
-    scale = by_channel(r[2], g[2], b[2])
+    low = cast(by_channel(r[0], g[0], b[0]), u8)
+    # Even and odd bytes are masked apart, which is cheaper than widening them.
+    spread, scale = view(by_channel(r[1], g[1], b[1]), u32), view(by_channel(r[2], g[2], b[2]), u32)
+    even_spread, even_scale = cast(spread, u16), cast(scale, u16)
+    odd_spread, odd_scale = cast(spread >> 16, u16), cast(scale >> 16, u16)
     for at in range(0, size, 63):
-        above = cast(load(source + at, u8, 64) - low, u16)
-        put(target, at, cast((multiply_high(above * spread, scale) + 64) >> 7, u8), frame)
+        above = view(load(source + at, u8, 64) - low, u16)
+        even = multiply_high((above & 255) * even_spread, even_scale) + 64
+        odd = multiply_high((above >> 8) * odd_spread, odd_scale) + 64
+        put(target, at, view(((even >> 7) & 255) | ((odd << 1) & 0xFF00), u8), frame)
 
 
 @helper

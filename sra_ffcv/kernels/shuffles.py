@@ -63,20 +63,45 @@ def running_sum(typing: Any, vector: Any) -> Any:
     return result(vector), emit
 
 
-# Portable vectors have no table look-up. `look_up` exists only where this is true.
-CAN_LOOK_UP = "+avx512vbmi" in target()[2].split(",")
+# Portable vectors have no table look-up. `look_up` exists only where the first is true, and beats
+# arithmetic only where the second is.
+CAN_LOOK_UP = "+avx2" in target()[2].split(",")
+LOOKS_UP_AT_ONCE = "+avx512vbmi" in target()[2].split(",")
 
 
 @intrinsic
 def look_up(typing: Any, table: Any, values: Any) -> Any:
     """Replace 64 bytes with their entries in the 256 bytes at the address `table`."""
-    kind = values.llvm
+    emit = _look_up_at_once if LOOKS_UP_AT_ONCE else _look_up_by_rows
+    return values(i64, values), lambda c, b, _, args: emit(b, *args)
 
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        name, start = "llvm.x86.avx512.vpermi2var.qi.512", b.inttoptr(args[0], kind.as_pointer())
-        permute = cgutils.get_or_insert_function(b.module, ir.FunctionType(kind, [kind] * 3), name)
-        parts = [b.load(b.gep(start, [cgutils.int32_t(part)]), align=1) for part in range(4)]
-        low, high = (b.call(permute, [parts[first], args[1], parts[first + 1]]) for first in (0, 2))
-        return b.select(b.icmp_signed("<", args[1], kind(None)), high, low)
 
-    return values(i64, values), emit
+def _call(b: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(vectors[0].type, [vector.type for vector in vectors])
+    return b.call(cgutils.get_or_insert_function(b.module, kind, name), vectors)
+
+
+def _parts(b: Any, table: Any, size: int) -> list[Any]:
+    start = b.inttoptr(table, ir.VectorType(cgutils.int8_t, size).as_pointer())
+    return [b.load(b.gep(start, [cgutils.int32_t(part)]), align=1) for part in range(256 // size)]
+
+
+def _look_up_at_once(b: Any, table: Any, values: Any) -> Any:
+    name, parts = "llvm.x86.avx512.vpermi2var.qi.512", _parts(b, table, 64)
+    low, high = (_call(b, name, parts[first], values, parts[first + 1]) for first in (0, 2))
+    return b.select(b.icmp_signed("<", values, values.type(None)), high, low)
+
+
+def _look_up_by_rows(b: Any, table: Any, values: Any) -> Any:
+    """AVX2 picks from 16 entries at a time, and gives zero for an index with its top bit set."""
+    results = []
+    for first in 0, 32:
+        half = shuffle(b, values, values, range(first, first + 32))
+        found = half.type(None)
+        for number, row in enumerate(_parts(b, table, 16)):
+            within = b.xor(half, half.type([16 * number] * 32))  # Below 16 only for this row's values.
+            index = _call(b, "llvm.uadd.sat.v32i8", within, half.type([0x70] * 32))
+            entries = shuffle(b, row, row, [*range(16)] * 2)
+            found = b.or_(found, _call(b, "llvm.x86.avx2.pshuf.b", entries, index))
+        results.append(found)
+    return shuffle(b, results[0], results[1], range(64))

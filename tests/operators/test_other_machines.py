@@ -30,9 +30,10 @@ def python(code, folder=None, **environment):
 
 
 @pytest.mark.skipif(" avx2 " not in Path("/proc/cpuinfo").read_text(), reason="needs AVX2")
-def test_avx2_gives_the_same_pixels():
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", AVX2), ("generic", "")], ids=["avx2", "generic"])
+def test_other_cpus_give_the_same_pixels(cpu, features):
     code = EVERY_OPERATOR + "sys.stdout.buffer.write(result.data)"
-    child, here = python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=AVX2), {}
+    child, here = python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features), {}
     exec(EVERY_OPERATOR, here)
     pixels, errors = child.communicate()
     assert pixels == here["result"].tobytes(), errors.decode()
