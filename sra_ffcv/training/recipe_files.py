@@ -3,7 +3,6 @@
 import difflib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,8 @@ from pydantic import ValidationError
 from sra_ffcv.errors import InputError, one_line
 from sra_ffcv.training.recipe import Recipe
 
-RECIPES = Path(str(resources.files("sra_ffcv.pipelines")))
+# An installation has them inside the package, and a clone beside it.
+RECIPES = next(root / "pipelines" for root in Path(__file__).parents[1:3] if (root / "pipelines").is_dir())
 VARIANTS = RECIPES / "variants"
 
 
