@@ -14,32 +14,19 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from sra_ffcv.kernels.jit import target
-from sra_ffcv.kernels.vector import Vector, i16, i32, i64, shuffle, u8, u64
+from sra_ffcv.kernels.vector import Vector, call_llvm, i16, i32, i64, joined, pieces, shuffle, u8, u64
 
 _FEATURES = target()[2].split(",")
 WIDTH = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16  # Bytes in a register.
 
 
-def _joined(b: Any, parts: list[Any]) -> Any:
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [shuffle(b, x, y, range(2 * x.type.count)) for x, y in pairs]
-    return parts[0]
-
-
-def _pieces(b: Any, vector: Any, count: int) -> list[Any]:
-    lanes = vector.type.count // count
-    return [shuffle(b, vector, vector, range(at * lanes, (at + 1) * lanes)) for at in range(count)]
-
-
 def _x86(b: Any, avx512: str, avx2: str, result: Vector, args: Any) -> Any:
     """An x86 instruction on each register of the arguments."""
     count = result.lanes * result.dtype.bitwidth // 8 // WIDTH
-    registers = list(zip(*(_pieces(b, arg, count) for arg in args), strict=True))
-    kind = ir.FunctionType(Vector(result.dtype, result.lanes // count).llvm, [x.type for x in registers[0]])
+    registers = zip(*(pieces(b, arg, count) for arg in args), strict=True)
+    kind = Vector(result.dtype, result.lanes // count).llvm
     name = f"llvm.x86.avx512.{avx512}.512" if WIDTH == 64 else f"llvm.x86.avx2.{avx2}"
-    function = cgutils.get_or_insert_function(b.module, kind, name)
-    return _joined(b, [b.call(function, values) for values in registers])
+    return joined(b, [call_llvm(b, name, kind, *values) for values in registers])
 
 
 @intrinsic
@@ -118,7 +105,7 @@ def load_groups(typing: Any, addresses: Any, offset: Any) -> Any:
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
         starts = cgutils.unpack_tuple(b, args[0])
-        return _joined(b, [b.load(b.inttoptr(b.add(at, args[1]), group), align=1) for at in starts])
+        return joined(b, [b.load(b.inttoptr(b.add(at, args[1]), group), align=1) for at in starts])
 
     return Vector(u8, 16 * len(addresses))(addresses, i64), emit
 
@@ -128,7 +115,7 @@ def store_groups(typing: Any, address: Any, stride: Any, vector: Any) -> Any:
     """Store each lane group `stride` bytes past the one before."""
 
     def emit(context: Any, b: Any, signature: Any, args: Any) -> None:
-        for index, group in enumerate(_pieces(b, args[2], vector.lanes * vector.dtype.bitwidth // 128)):
+        for index, group in enumerate(pieces(b, args[2], vector.lanes * vector.dtype.bitwidth // 128)):
             at = b.add(args[0], b.mul(args[1], cgutils.intp_t(index)))
             b.store(group, b.inttoptr(at, group.type.as_pointer()), align=1)
 

@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from sra_ffcv.kernels.jit import target
-from sra_ffcv.kernels.vector import Vector, i64, shuffle
+from sra_ffcv.kernels.vector import Vector, call_llvm, i64, joined, pieces, shuffle
 
 
 @intrinsic
@@ -76,11 +76,6 @@ def look_up(typing: Any, table: Any, values: Any) -> Any:
     return values(i64, values), lambda c, b, _, args: emit(b, *args)
 
 
-def _call(b: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(vectors[0].type, [vector.type for vector in vectors])
-    return b.call(cgutils.get_or_insert_function(b.module, kind, name), vectors)
-
-
 def _parts(b: Any, table: Any, size: int) -> list[Any]:
     start = b.inttoptr(table, ir.VectorType(cgutils.int8_t, size).as_pointer())
     return [b.load(b.gep(start, [cgutils.int32_t(part)]), align=1) for part in range(256 // size)]
@@ -88,20 +83,19 @@ def _parts(b: Any, table: Any, size: int) -> list[Any]:
 
 def _look_up_at_once(b: Any, table: Any, values: Any) -> Any:
     name, parts = "llvm.x86.avx512.vpermi2var.qi.512", _parts(b, table, 64)
-    low, high = (_call(b, name, parts[first], values, parts[first + 1]) for first in (0, 2))
+    low, high = (call_llvm(b, name, values.type, parts[first], values, parts[first + 1]) for first in (0, 2))
     return b.select(b.icmp_signed("<", values, values.type(None)), high, low)
 
 
 def _look_up_by_rows(b: Any, table: Any, values: Any) -> Any:
     """AVX2 picks from 16 entries at a time, and gives zero for an index with its top bit set."""
     results = []
-    for first in 0, 32:
-        half = shuffle(b, values, values, range(first, first + 32))
+    for half in pieces(b, values, 2):
         found = half.type(None)
         for number, row in enumerate(_parts(b, table, 16)):
             within = b.xor(half, half.type([16 * number] * 32))  # Below 16 only for this row's values.
-            index = _call(b, "llvm.uadd.sat.v32i8", within, half.type([0x70] * 32))
+            index = call_llvm(b, "llvm.uadd.sat.v32i8", half.type, within, half.type([0x70] * 32))
             entries = shuffle(b, row, row, [*range(16)] * 2)
-            found = b.or_(found, _call(b, "llvm.x86.avx2.pshuf.b", entries, index))
+            found = b.or_(found, call_llvm(b, "llvm.x86.avx2.pshuf.b", half.type, entries, index))
         results.append(found)
-    return shuffle(b, results[0], results[1], range(64))
+    return joined(b, results)

@@ -51,6 +51,23 @@ def shuffle(b: Any, first: Any, second: Any, lanes: Any) -> Any:
     return b.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INDEX, len(lanes)), lanes))
 
 
+def joined(b: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffle(b, x, y, range(2 * x.type.count)) for x, y in pairs]
+    return parts[0]
+
+
+def pieces(b: Any, vector: Any, count: int) -> list[Any]:
+    lanes = vector.type.count // count
+    return [shuffle(b, vector, vector, range(at * lanes, (at + 1) * lanes)) for at in range(count)]
+
+
+def call_llvm(b: Any, name: str, returns: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(returns, [arg.type for arg in args])
+    return b.call(cgutils.get_or_insert_function(b.module, kind, name), args)
+
+
 def _spread(context: Any, b: Any, value: Any, given: Any, kind: Vector) -> Any:
     if isinstance(given, Vector):
         return value
@@ -219,8 +236,7 @@ def reduction(operation: str) -> Any:
     def reduce(typing: Any, vector: Any) -> Any:
         def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
             name = f"llvm.vector.reduce.{operation}.v{vector.lanes}{vector.llvm.element}"
-            kind = ir.FunctionType(vector.llvm.element, [vector.llvm])
-            return b.zext(b.call(cgutils.get_or_insert_function(b.module, kind, name), args), ir.IntType(64))
+            return b.zext(call_llvm(b, name, vector.llvm.element, *args), ir.IntType(64))
 
         return i64(vector), emit
 
