@@ -61,6 +61,7 @@ class Transform:
                 f"an array must be uint8 of shape [..., H, W, 3], not {image.dtype} of {list(image.shape)}"
             )
         images = image.reshape(math.prod(image.shape[:-3]), *image.shape[-3:])
+        # For one image, a list is quicker than torch's bridge to NumPy.
         keys = np.array(torch.randint(2**63 - 1, (len(images),)).tolist(), np.uint64)
         indices = None if index is None else np.atleast_1d(index).ravel()
         return self.policy.apply(images, keys, indices, threads=1).reshape(image.shape)

@@ -1,1 +1,0 @@
-"""The recipes, installed as `sra_ffcv.pipelines`."""
